@@ -111,7 +111,7 @@ impl ParameterSettings {
 
     pub(crate) fn rule(self) -> TensorRule {
         let Self { frozen, weight_decay, rate_factor } = self;
-        TensorRule { rate_factor, decay_factor: f32::from(weight_decay), frozen }
+        TensorRule { rate_factor, decay_factor: f32::from(weight_decay), frozen, sparse: false }
     }
 }
 

@@ -17,7 +17,8 @@ use crate::stream::Operation;
 use crate::{Result, Stream};
 
 const FASTER: TensorRule = TensorRule { rate_factor: 2.5, ..TensorRule::DEFAULT };
-const SPARED: TensorRule = TensorRule { rate_factor: 0.5, decay_factor: 0.0, frozen: false };
+const SPARED: TensorRule =
+    TensorRule { rate_factor: 0.5, decay_factor: 0.0, ..TensorRule::DEFAULT };
 const FROZEN: TensorRule = TensorRule { frozen: true, ..TensorRule::DEFAULT };
 
 /// Rules for a weight and its bias.

@@ -344,6 +344,7 @@ mod gpu {
                 rate_factor: if is_bias { bias.rate_factor } else { weight.rate_factor },
                 decay_factor: if is_bias { bias.decay_factor } else { weight.decay_factor },
                 frozen: (is_bias & bias.frozen) | (!is_bias & weight.frozen),
+                sparse: (is_bias & bias.sparse) | (!is_bias & weight.sparse),
             }
         }
     }

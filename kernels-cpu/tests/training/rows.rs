@@ -120,7 +120,7 @@ fn each_tensor_keeps_its_rule_wherever_the_threads_cut_the_layer() {
         weight_decay: 0.5,
     };
     let step = Step { rate: 0.25, shrink: 1.0, ..Step::default() };
-    let bias = TensorRule { rate_factor: 2.0, decay_factor: 0.0, frozen: false };
+    let bias = TensorRule { rate_factor: 2.0, decay_factor: 0.0, ..TensorRule::DEFAULT };
     let results = everywhere(|pool, isa| {
         let (mut weights, tensors) = (vec![1.0; len], [TensorRule::DEFAULT, bias]);
         let update = Update { rule, step, moments: [&mut [], &mut []], tensors };

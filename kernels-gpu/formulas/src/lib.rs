@@ -9,6 +9,7 @@
 mod activation;
 mod dropout;
 pub mod elementwise;
+pub mod encoding;
 pub mod gemv;
 pub mod layer_norm;
 mod loss;

@@ -102,11 +102,14 @@ pub struct TensorRule {
     pub decay_factor: f32,
     /// Whether the tensor's values and moments are left as they are.
     pub frozen: bool,
+    /// Whether an element whose gradient is exactly zero keeps its value and moments. For tables.
+    pub sparse: bool,
 }
 
 impl TensorRule {
     /// The optimizer's own settings.
-    pub const DEFAULT: Self = Self { rate_factor: 1.0, decay_factor: 1.0, frozen: false };
+    pub const DEFAULT: Self =
+        Self { rate_factor: 1.0, decay_factor: 1.0, frozen: false, sparse: false };
 
     /// The rule and the step for this tensor. [`Self::DEFAULT`] changes no bit of them.
     #[inline(always)]

@@ -8,8 +8,8 @@ mod trigonometry;
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
 use crate::Real;
-pub(crate) use trigonometry::cos_first_turn;
 pub use trigonometry::{cos, cos_turns, is_moderate, sin, sin_cos, sin_cos_moderate};
+pub(crate) use trigonometry::{cos_first_turn, sin_cos_half_turns};
 
 /// ln 2 in two parts. The first has nine bits, so its product with any exponent is exact.
 const LN_2_HIGH: f64 = 355.0 / 512.0;

@@ -7,7 +7,7 @@
 //! Neither way has a loop or a load that depends on the data, so a loop over [`sin`] vectorizes. It
 //! then computes both ways, which a loop that has checked [`is_moderate`] can avoid.
 
-use core::f64::consts::{FRAC_2_PI, TAU};
+use core::f64::consts::{FRAC_2_PI, PI, TAU};
 
 use super::{floor, polynomial, rounding_offset, taylor};
 use crate::Real;
@@ -69,6 +69,16 @@ pub(crate) fn cos_first_turn<T: Real>(turns: T) -> T {
     // The sine of an angle within a quarter turn of zero.
     let x = ((turns - T::of(0.5)).abs() - T::of(0.25)) * T::of(TAU);
     x * polynomial(x * x, const { taylor::<7>(1, 2, -1.0) }, const { taylor::<11>(1, 2, -1.0) })
+}
+
+/// The sine and the cosine of `π x`. Only the remainder is multiplied by π, so nothing cancels.
+#[inline(always)]
+pub(crate) fn sin_cos_half_turns<T: Real>(x: T) -> (T, T) {
+    let (half, two) = (T::of(0.5), T::of(2.0));
+    let in_first_turn = x.abs() - two * floor(x.abs() * half);
+    let quadrant = in_first_turn * two + rounding_offset();
+    let remainder = (in_first_turn - (quadrant - rounding_offset()) * half) * T::of(PI);
+    Reduced { quadrant, remainder }.sin_cos(x)
 }
 
 /// The angle `n π/2 + remainder`.
