@@ -37,7 +37,7 @@ impl Device {
         Ok(Self(Processor::Cpu(Cores::new(threads, Some(isa))?)))
     }
 
-    /// Those of `avx512`, `avx2` and `portable` that this processor can run.
+    /// Those of `avx512`, `avx2`, `neon` and `portable` that this processor can run.
     pub fn cpu_isas() -> Vec<&'static str> {
         warpmill_kernels_cpu::Isa::available().map(|isa| isa.name()).collect()
     }

@@ -15,11 +15,13 @@ pub(crate) enum Level {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     Portable,
 }
 
 impl Isa {
-    /// What the compiler's baseline offers: SSE2 on x86-64, NEON on AArch64.
+    /// Plain Rust, which the compiler vectorizes with whatever its baseline offers.
     pub const PORTABLE: Self = Self(Level::Portable);
 
     /// The instruction sets of this processor, fastest first.
@@ -31,7 +33,9 @@ impl Isa {
             let avx512 = avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512dq");
             [avx512.then_some(Level::Avx512), avx2.then_some(Level::Avx2)].into_iter().flatten()
         };
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        let wide = std::iter::once(Level::Neon);
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let wide = std::iter::empty();
         wide.chain([Level::Portable]).map(Self)
     }
@@ -52,13 +56,15 @@ impl Isa {
         }
     }
 
-    /// `"avx512"`, `"avx2"` or `"portable"`; [`str::parse`] is the inverse.
+    /// `"avx512"`, `"avx2"`, `"neon"` or `"portable"`; [`str::parse`] is the inverse.
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "neon",
             Level::Portable => "portable",
         }
     }
@@ -85,6 +91,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
             Level::Avx2 => unsafe { with_avx2(body) },
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => body(),
             Level::Portable => body(),
         }
     }

@@ -1,5 +1,7 @@
 //! Vector registers as types, so that one generic kernel serves every instruction set.
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
@@ -116,7 +118,15 @@ pub(crate) fn prefetch<T>(start: *const T, count: usize) {
         // SAFETY: SSE is part of x86-64, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(start.cast::<i8>().wrapping_add(line * LINE)) };
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    for line in 0..(count * size_of::<T>()).div_ceil(LINE) {
+        let address = start.addr().wrapping_add(line * LINE);
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+        };
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = (start, count);
 }
 
@@ -131,7 +141,15 @@ pub(crate) fn prefetch_to_write<T>(start: *const T, count: usize) {
             std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
         };
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    for line in 0..(count * size_of::<T>()).div_ceil(LINE) {
+        let address = start.addr().wrapping_add(line * LINE);
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+        };
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = (start, count);
 }
 
@@ -147,6 +165,11 @@ macro_rules! with_vector {
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Level::Avx2 => {
                 type $vector = $crate::simd::x86::avx2::$element;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Level::Neon => {
+                type $vector = $crate::simd::neon::$element;
                 $body
             }
             $crate::isa::Level::Portable => {

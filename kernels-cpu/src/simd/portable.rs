@@ -1,4 +1,4 @@
-//! Sixteen-byte arrays, which the compiler turns into SSE2 or NEON.
+//! Sixteen-byte arrays, which the compiler turns into whatever vectors its baseline has.
 
 use std::array;
 
@@ -13,27 +13,10 @@ pub(crate) type F64 = Lanes<f64, 2>;
 #[repr(align(16))]
 pub(crate) struct Lanes<T, const N: usize>([T; N]);
 
-/// A multiply-add that is fused only where that is one instruction.
-pub(crate) trait MulAdd: Real {
-    fn times_plus(self, factor: Self, sum: Self) -> Self;
-}
-
-macro_rules! mul_add {
-    ($($float:ty),*) => {$(
-        impl MulAdd for $float {
-            #[inline(always)]
-            fn times_plus(self, factor: Self, sum: Self) -> Self {
-                if cfg!(target_arch = "aarch64") { self.mul_add(factor, sum) } else { self * factor + sum }
-            }
-        }
-    )*};
-}
-mul_add!(f32, f64);
-
-impl<T: MulAdd, const N: usize> Vector for Lanes<T, N> {
+impl<T: Real, const N: usize> Vector for Lanes<T, N> {
     type Element = T;
     const LANES: usize = N;
-    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    const REGISTERS: usize = 16;
 
     #[inline(never)]
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -76,7 +59,7 @@ impl<T: MulAdd, const N: usize> Vector for Lanes<T, N> {
 
     #[inline(always)]
     fn mul_add(self, factor: Self, sum: Self) -> Self {
-        Self(array::from_fn(|lane| self.0[lane].times_plus(factor.0[lane], sum.0[lane])))
+        Self(array::from_fn(|lane| self.0[lane] * factor.0[lane] + sum.0[lane]))
     }
 
     #[inline(always)]
