@@ -3,11 +3,13 @@
 import argparse
 import gzip
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +18,33 @@ from job import Job, Rows
 HERE = Path(__file__).parent
 MNIST_ROWS = 60_000
 MNIST_JOB = Job((784, 1000, 1000, 10))
+RUST_CONTESTANTS = {"warpmill", "candle"}
 
 
-def common_arguments(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "--mnist", type=Path, required=True, help="holds the four gzipped IDX files"
+def common_arguments(description: str | None, rounds: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--rounds", type=int, default=rounds, help="runs to take the median of")
     parser.add_argument("--no-build", action="store_true", help="use the Rust contestants as built")
     return parser
 
 
-def build(name: str) -> None:
-    """Builds a Rust contestant. Only candle gets `target-cpu=native`, which its own setup uses."""
-    command = ["cargo", "build", "--release", "--features", name, "--bin", name]
-    command += ["--target-dir", f"target/{name}"]
-    flags = {"RUSTFLAGS": "-C target-cpu=native"} if name == "candle" else {}
-    subprocess.run(command, cwd=HERE / "rust", env=os.environ | flags, check=True)
+def build(names: list[str]) -> None:
+    """Builds the Rust contestants. Only candle gets `target-cpu=native`, as in its own setup."""
+    for program in {name.split(":")[0] for name in names} & RUST_CONTESTANTS:
+        command = ["cargo", "build", "--release", "--features", program, "--bin", program]
+        command += ["--target-dir", f"target/{program}"]
+        flags = {"RUSTFLAGS": "-C target-cpu=native"} if program == "candle" else {}
+        subprocess.run(command, cwd=HERE / "rust", env=os.environ | flags, check=True)
+
+
+def regression(case: str) -> Job:
+    """The job for `WIDTHS[@BATCH]`, such as `13-64-64-1@32`, with ReLU and squared error."""
+    if not re.fullmatch(r"[1-9]\d*(-[1-9]\d*)+(@[1-9]\d*)?", case):
+        sys.exit(f"{case!r} is neither a named case nor a network such as 13-64-64-1")
+    widths, _, batch = case.partition("@")
+    return Job(tuple(map(int, widths.split("-"))), batch=int(batch or Job.batch), classifies=False)
 
 
 def images(directory: Path, rows: int = MNIST_ROWS) -> tuple[Rows, Rows]:
@@ -55,48 +66,75 @@ def gaussian(job: Job, rows: int) -> tuple[Rows, Rows]:
     x = random.standard_normal((rows + 10_000, inputs), np.float32)
     hidden = np.tanh(x @ random.normal(0, inputs**-0.5, (inputs, 32)).astype(np.float32))
     outputs = hidden @ random.normal(0, 32**-0.5, (32, job.widths[-1]))
-    y = outputs.argmax(1) if job.classifies else outputs[:, 0]
+    y = outputs.argmax(1) if job.classifies else outputs.astype(np.float32)
     return (x[:rows], y[:rows]), (x[rows:], y[rows:])
 
 
 class Contestant:
     """A running process that speaks the protocol of `job.py`."""
 
-    def __init__(self, process: "subprocess.Popen[str]") -> None:
-        self.process = process
+    def __init__(self, name: str, process: "subprocess.Popen[str]") -> None:
+        self.name, self.process = name, process
+        self.is_peer = "warpmill" not in Path(name).name
 
-    def send(self, command: str, number: int = 0) -> None:
-        print(command, number, file=self.process.stdin, flush=True)
+    def send(self, command: str, argument: object = 0) -> None:
+        print(command, argument, file=self.process.stdin, flush=True)
 
     def receive(self) -> float:
         line = self.process.stdout.readline() if self.process.stdout else ""
         if not line:
-            sys.exit(f"{self.process.args!r} ended with status {self.process.wait()}")
+            sys.exit(f"{self.name} ended with status {self.process.wait()}")
         return float(line)
 
-    def ask(self, command: str, number: int = 0) -> float:
-        self.send(command, number)
+    def ask(self, command: str, argument: object = 0) -> float:
+        self.send(command, argument)
         return self.receive()
 
 
+def ask_all(players: list[Contestant], command: str, argument: object = 0) -> list[float]:
+    """Asks all at once, so they compete for the cores."""
+    for player in players:
+        player.send(command, argument)
+    return [player.receive() for player in players]
+
+
+def launch(name: str) -> "subprocess.Popen[str]":
+    program, *options = name.split(":")
+    script, cores = HERE / f"with_{program}.py", None
+    if program in RUST_CONTESTANTS:
+        command = [str(HERE / "rust/target" / program / "release" / program)]
+    elif script.exists():
+        command = [sys.executable, str(script)]
+        if options and options[0].isdigit():
+            # Every framework sizes its thread pools by the cores that it may use.
+            cores = sorted(os.sched_getaffinity(0))[: int(options.pop(0))]
+    else:
+        command = [program]
+    return subprocess.Popen(
+        command + options,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=partial(os.sched_setaffinity, 0, cores) if cores else None,
+    )
+
+
 @contextmanager
-def contestants(names: list[str], job: Job, train: Rows, test: Rows) -> Iterator[list[Contestant]]:
-    """Starts `torch`, `jax`, `candle` or `warpmill[:ISA[:THREADS]]` on a job."""
+def contestants(names: list[str]) -> Iterator[list[Contestant]]:
+    """Starts `warpmill[:ISA[:THREADS]]`, `candle`, `PEER[:CORES]` or a Rust contestant's path."""
     with ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        yield [Contestant(name, stack.enter_context(launch(name))) for name in names]
+
+
+@contextmanager
+def job_directory(job: Job, train: Rows, test: Rows) -> Iterator[Path]:
+    """What `load` takes. Contestants may read it until they load another."""
+    with tempfile.TemporaryDirectory() as directory:
         job.write(Path(directory), train, test)
-        started = []
-        for name in names:
-            program, *options = name.split(":")
-            if program in ("torch", "jax"):
-                command = [sys.executable, str(HERE / f"with_{program}.py")]
-            else:
-                command = [str(HERE / "rust/target" / program / "release" / program)]
-            pipe = subprocess.PIPE
-            process = subprocess.Popen(
-                [*command, directory, *options], stdin=pipe, stdout=pipe, text=True
-            )
-            started.append(Contestant(stack.enter_context(process)))
-        for contestant in started:
-            contestant.ask("start")
-        yield started
+        yield Path(directory)
+
+
+def lead(players: list[Contestant], times: list[float]) -> str:
+    """How many times as fast the first contestant is as the fastest peer."""
+    peers = [(time, it.name) for it, time in zip(players, times, strict=True) if it.is_peer]
+    return f"{min(peers)[0] / times[0]:.2f} times as fast as {min(peers)[1]}" if peers else ""

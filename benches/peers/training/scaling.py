@@ -5,12 +5,23 @@ Each line compares epochs that ran in turn, and gives the median of their ratios
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from arena import MNIST_JOB, Contestant, build, common_arguments, contestants, images
+from arena import (
+    MNIST_JOB,
+    Contestant,
+    ask_all,
+    build,
+    common_arguments,
+    contestants,
+    images,
+    job_directory,
+)
+from job import Rows
 
 
 def compare(
@@ -24,9 +35,15 @@ def compare(
 
 
 def together(players: list[Contestant]) -> float:
-    for player in players:
-        player.send("epoch")
-    return max([player.receive() for player in players])
+    return max(ask_all(players, "epoch"))
+
+
+@contextmanager
+def started(names: list[str], train: Rows, test: Rows) -> Iterator[list[Contestant]]:
+    with contestants(names) as players, job_directory(MNIST_JOB, train, test) as directory:
+        ask_all(players, "load", directory)
+        ask_all(players, "start")
+        yield players
 
 
 def peak_megabytes(player: Contestant) -> float:
@@ -35,11 +52,12 @@ def peak_megabytes(player: Contestant) -> float:
 
 
 def main() -> None:
-    parser = common_arguments(__doc__)
+    parser = common_arguments(__doc__, rounds=3)
+    parser.add_argument("--mnist", type=Path, required=True, help="holds the gzipped IDX files")
     parser.add_argument("--threads-only", action="store_true", help="stop after the first line")
     options = parser.parse_args()
     if not options.no_build:
-        build("warpmill")
+        build(["warpmill"])
     (x, y), test = images(options.mnist)
     cores, rounds = len(os.sched_getaffinity(0)), options.rounds
 
@@ -47,7 +65,7 @@ def main() -> None:
         return partial(together, list(players))
 
     names = ["warpmill", "warpmill", "warpmill::1", f"warpmill::{4 * cores}", "warpmill"]
-    with contestants(names, MNIST_JOB, (x, y), test) as (usual, twin, single, crowded, young):
+    with started(names, (x, y), test) as (usual, twin, single, crowded, young):
         # Later epochs have more zeros, so each pair starts level.
         def level(*players: Contestant) -> None:
             for player in players:
@@ -72,7 +90,7 @@ def main() -> None:
         compare("epoch 20 on against epoch 2", rounds, epochs(usual), second_epoch)
 
         tenth = (x[: len(x) // 10], y[: len(y) // 10])
-        with contestants(["warpmill"], MNIST_JOB, tenth, test) as (short,):
+        with started(["warpmill"], tenth, test) as (short,):
             level(usual)
             for _ in range(10):
                 short.ask("epoch")

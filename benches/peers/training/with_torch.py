@@ -14,7 +14,7 @@ class Torch:
     def __init__(self, job: Job, train: Rows, test: Rows) -> None:
         self.job = job
         self.x, self.y, self.test_x, self.test_y = map(torch.from_numpy, (*train, *test))
-        self.y = self.y.long() if self.job.classifies else self.y[:, None]
+        self.y = self.y.long() if self.job.classifies else self.y
         self.loss = nn.CrossEntropyLoss() if self.job.classifies else nn.MSELoss()
 
     def start(self, seed: int) -> None:
@@ -34,7 +34,9 @@ class Torch:
     def epoch(self) -> None:
         for rows in torch.randperm(len(self.x)).split(self.job.batch):
             self.adam.zero_grad()
-            self.loss(self.network(self.x.index_select(0, rows)), self.y[rows]).backward()
+            self.loss(
+                self.network(self.x.index_select(0, rows)), self.y.index_select(0, rows)
+            ).backward()
             self.adam.step()
 
     @torch.inference_mode()
@@ -42,7 +44,7 @@ class Torch:
         outputs = self.network(self.test_x)
         if self.job.classifies:
             return float((outputs.argmax(1) == self.test_y).float().mean())
-        return float(((outputs[:, 0] - self.test_y) ** 2).mean())
+        return float(((outputs - self.test_y) ** 2).mean())
 
     @torch.inference_mode()
     def predict(self, rows: int) -> int:
@@ -53,4 +55,4 @@ class Torch:
 
 
 if __name__ == "__main__":
-    serve(Torch(*read_job()))
+    serve(lambda directory: Torch(*read_job(directory)))

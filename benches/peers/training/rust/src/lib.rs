@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::time::Instant;
-use std::{env, fs, io};
+use std::{fs, io};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -13,19 +13,19 @@ pub struct Job {
     pub widths: Vec<usize>,
     pub relu: bool,
     pub batch: usize,
+    pub classifies: bool,
     directory: PathBuf,
 }
 
 impl Job {
-    /// The job in the directory on the command line.
-    pub fn read() -> Result<Self> {
-        let directory = PathBuf::from(env::args().nth(1).ok_or("give the job's directory")?);
+    fn read(directory: PathBuf) -> Result<Self> {
         let mut job: serde_json::Value =
             serde_json::from_slice(&fs::read(directory.join("job.json"))?)?;
         Ok(Self {
             widths: serde_json::from_value(job["widths"].take())?,
             relu: job["activation"] == "relu",
             batch: serde_json::from_value(job["batch"].take())?,
+            classifies: job["classifies"] == true,
             directory,
         })
     }
@@ -34,8 +34,8 @@ impl Job {
         self.widths[self.widths.len() - 1]
     }
 
-    pub fn classifies(&self) -> bool {
-        self.outputs() > 1
+    pub fn has(&self, file: &str) -> bool {
+        self.directory.join(file).exists()
     }
 
     pub fn words(&self, file: &str) -> Result<Vec<u32>> {
@@ -49,9 +49,12 @@ impl Job {
 
     fn score(&self, outputs: &[f32]) -> Result<f64> {
         let targets = self.words("test.y")?;
-        let terms = outputs.chunks(self.outputs()).zip(&targets).map(|(row, &target)| match row {
-            [value] => f64::from(value - f32::from_bits(target)).powi(2),
-            _ => f64::from(row.iter().all(|logit| *logit <= row[target as usize])),
+        let per_target = if self.classifies { self.outputs() } else { 1 };
+        let terms = outputs.chunks(per_target).zip(&targets).map(|(outputs, &target)| {
+            match self.classifies {
+                true => f64::from(outputs.iter().all(|logit| *logit <= outputs[target as usize])),
+                false => f64::from(outputs[0] - f32::from_bits(target)).powi(2),
+            }
         });
         Ok(terms.sum::<f64>() / targets.len() as f64)
     }
@@ -67,24 +70,27 @@ pub trait Learner: Sized {
 }
 
 pub fn serve<L: Learner>() -> Result<()> {
-    let job = Job::read()?;
-    let mut learner = None;
+    let (mut job, mut learner) = (None, None);
     for line in io::stdin().lines() {
         let line = line?;
-        let (command, number) = line.split_once(' ').ok_or("a line is a command and a number")?;
+        let (command, argument) = line.split_once(' ').ok_or("a command needs an argument")?;
         let began = Instant::now();
-        let answer = match (command, &mut learner) {
-            ("start", learner) => {
-                *learner = None;
-                *learner = Some(L::start(&job, number.parse()?)?);
+        let answer = match (command, &job, &mut learner) {
+            ("load", ..) => {
+                (job, learner) = (Some(Job::read(argument.into())?), None);
                 0.0
             }
-            ("epoch", Some(learner)) => {
-                learner.epoch(&job).map(|()| began.elapsed().as_secs_f64())?
+            ("start", Some(job), learner) => {
+                *learner = None;
+                *learner = Some(L::start(job, argument.parse()?)?);
+                0.0
             }
-            ("score", Some(learner)) => job.score(&learner.outputs(&job)?)?,
-            ("predict", Some(learner)) => {
-                let calls = learner.predict(&job, number.parse()?)?;
+            ("epoch", Some(job), Some(learner)) => {
+                learner.epoch(job).map(|()| began.elapsed().as_secs_f64())?
+            }
+            ("score", Some(job), Some(learner)) => job.score(&learner.outputs(job)?)?,
+            ("predict", Some(job), Some(learner)) => {
+                let calls = learner.predict(job, argument.parse()?)?;
                 began.elapsed().as_secs_f64() / calls as f64
             }
             _ => return Err(format!("cannot do {line:?}").into()),

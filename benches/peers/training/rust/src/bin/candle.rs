@@ -44,9 +44,9 @@ impl Learner for Candle {
         let table = |file, width| -> Result<Tensor> {
             Ok(Tensor::from_vec(job.floats(file)?, ((), width), CPU)?)
         };
-        let y = match job.classifies() {
+        let y = match job.classifies {
             true => Tensor::new(job.words("train.y")?, CPU)?,
-            false => table("train.y", 1)?,
+            false => table("train.y", job.outputs())?,
         };
         let (x, test) = (table("train.x", job.widths[0])?, table("test.x", job.widths[0])?);
         Ok(Self { layers, adam, random: fastrand::Rng::with_seed(seed), x, y, test })
@@ -55,7 +55,7 @@ impl Learner for Candle {
     fn epoch(&mut self, job: &Job) -> Result<()> {
         let mut order: Vec<u32> = (0..self.x.dim(0)? as u32).collect();
         self.random.shuffle(&mut order);
-        let loss = if job.classifies() { loss::cross_entropy } else { loss::mse };
+        let loss = if job.classifies { loss::cross_entropy } else { loss::mse };
         for rows in order.chunks(job.batch) {
             let rows = Tensor::new(rows, CPU)?;
             let outputs = self.forward(job, &self.x.index_select(&rows, 0)?)?;

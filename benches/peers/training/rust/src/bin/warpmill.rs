@@ -1,11 +1,12 @@
-//! warpmill through its public API: `warpmill DIRECTORY [ISA [THREADS]]`.
+//! warpmill through its public API: `warpmill [ISA [THREADS]]`.
 
 use std::ops::ControlFlow;
 use std::{env, thread};
 
 use warpmill::train::Session;
 use warpmill::{
-    Activation, Adam, Buffer, Dataset, Device, Features, Loss, Mlp, Stream, Targets, Trainer,
+    Activation, Adam, Buffer, Dataset, Device, Features, LayerWeights, Loss, Mlp, Stream, Targets,
+    Trainer,
 };
 use warpmill_peers::{Job, Learner, MOST_CALLS, Result, serve};
 
@@ -20,11 +21,11 @@ struct Warpmill {
 
 fn device() -> Result<Device> {
     let option = |number| env::args().nth(number).filter(|option| !option.is_empty());
-    let threads = match option(3) {
+    let threads = match option(2) {
         Some(threads) => threads.parse()?,
         None => thread::available_parallelism()?.get(),
     };
-    Ok(Device::cpu_with_isa(threads, option(2).as_deref().unwrap_or(Device::cpu_isas()[0]))?)
+    Ok(Device::cpu_with_isa(threads, option(1).as_deref().unwrap_or(Device::cpu_isas()[0]))?)
 }
 
 impl Learner for Warpmill {
@@ -35,11 +36,17 @@ impl Learner for Warpmill {
         let mlp = hidden
             .iter()
             .fold(Mlp::builder(job.widths[0]), |mlp, &width| mlp.dense(width, activation));
-        let mlp = mlp.dense(job.outputs(), Activation::Identity).seed(seed).build(&stream)?;
+        let mut mlp = mlp.dense(job.outputs(), Activation::Identity).seed(seed).build(&stream)?;
+        for layer in (0..=hidden.len()).filter(|layer| job.has(&format!("{layer}.weight"))) {
+            let read = |tensor| job.floats(&format!("{layer}.{tensor}"));
+            let weights = LayerWeights { weight: read("weight")?, bias: read("bias")? };
+            mlp.write_layer(&stream, layer, &weights)?;
+        }
 
-        let (loss, targets) = match job.classifies() {
+        let width = job.outputs();
+        let (loss, targets) = match job.classifies {
             true => (Loss::CrossEntropy, Targets::Classes(job.words("train.y")?)),
-            false => (Loss::Mse, Targets::Values { values: job.floats("train.y")?, width: 1 }),
+            false => (Loss::Mse, Targets::Values { values: job.floats("train.y")?, width }),
         };
         let data = Dataset::new(Features::Floats(job.floats("train.x")?), job.widths[0], targets)?;
         let trainer = Trainer::new(mlp, Adam::default(), loss).batch(job.batch).seed(seed);
