@@ -60,8 +60,8 @@ pub use device::Device;
 pub use diagnosis::Diagnosis;
 pub use error::{Error, ErrorKind, Result};
 pub use nn::{
-    Batch, Init, Layer, LayerWeights, Mlp, MlpBuilder, Node, NodeKind, Objective, Parameter,
-    ParameterSettings, Scorer, Target, Totals, Workspace,
+    Batch, Encoding, EncodingKind, HashGrid, Init, Layer, LayerWeights, Mlp, MlpBuilder, Node,
+    NodeKind, Objective, Parameter, ParameterSettings, Scorer, Target, Totals, Workspace,
 };
 pub use optim::{Adam, AdamW, Optimized, Optimizer, OptimizerState, Schedule, Sgd, Trainable};
 pub use stream::{Event, Graph, Stream};

@@ -96,6 +96,7 @@ pub fn build_with_dropout(model: Model, probability: f32, stream: &Stream) -> Re
             }
             NodeKind::LayerNorm { epsilon, .. } => builder.layer_norm_with_epsilon(epsilon),
             NodeKind::Scale => builder.scale(),
+            NodeKind::Encode(encoding) => builder.encode(encoding),
             NodeKind::Add { skip, .. } => builder.add_skip(skip),
             other => bail!("--dropout cannot change a model with the node {other:?}"),
         };

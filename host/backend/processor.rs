@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::command::{Layout, Precision};
+use super::command::{Layout, NetworkShape, Precision};
 #[cfg(feature = "cuda")]
 use super::cuda::{self, Context, Cuda};
 use super::{Link, Place, Queue, cpu};
@@ -187,6 +187,15 @@ impl Processor {
             #[cfg(feature = "cuda")]
             Self::Cuda(context) if context.card.has_tensor_cores() => true,
             _ => precision == Precision::F32,
+        }
+    }
+
+    /// Whether a network of this shape runs as one command.
+    pub fn fuses(&self, shape: &NetworkShape<'_>) -> bool {
+        match self {
+            Self::Cpu(cores) => cpu::fuses(cores, shape),
+            #[cfg(feature = "cuda")]
+            Self::Cuda(context) => cuda::fuses(&context.card, shape),
         }
     }
 

@@ -41,6 +41,11 @@ impl Mlp {
             let problem = format!("the rate factor of {name:?} is {factor}; use 0 or more");
             return Err(fail(Error::invalid(problem)));
         }
+        let node = self.parameters.buckets[self.parameters()[index].bucket].node;
+        if settings.sparse && node >= self.architecture.encoders().len() {
+            let problem = format!("{name:?} is not an encoding's table, so it cannot be sparse");
+            return Err(fail(Error::invalid(problem)));
+        }
         if self.parameters.set_settings(index, settings) {
             self.passes.clear();
         }

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use warpmill_formulas::encoding::Encoder;
+
+use super::Encoding;
 use crate::Activation;
 
 /// One step of a network: its [kind](NodeKind)'s arithmetic, then an activation, then dropout.
@@ -45,6 +48,9 @@ pub enum NodeKind {
         /// That activation's number.
         skip: usize,
     },
+    /// The outputs of any encodings before it, then its own, which it computes from the network's
+    /// input. Encodings come before all other nodes.
+    Encode(Encoding),
 }
 
 /// The shape of one dense layer of an [`Mlp`](super::Mlp).
@@ -68,6 +74,8 @@ pub(crate) struct Architecture {
     /// The columns of each activation.
     widths: Vec<usize>,
     layers: Vec<Layer>,
+    /// One for each of the first nodes, as far as they are encodings.
+    encoders: Vec<Encoder>,
 }
 
 /// A parameter tensor as PyTorch and the files have it.
@@ -99,17 +107,7 @@ impl NodeKind {
             Self::LayerNorm { .. } => "layer norm",
             Self::Scale => "scale",
             Self::Add { .. } => "residual",
-        }
-    }
-
-    /// The shapes of its weight and its bias, as far as it has them, for rows of `inputs`.
-    fn shapes(self, inputs: usize) -> Vec<Vec<usize>> {
-        match self {
-            Self::Dense { outputs, bias: true } => vec![vec![outputs, inputs], vec![outputs]],
-            Self::Dense { outputs, bias: false } => vec![vec![outputs, inputs]],
-            Self::LayerNorm { .. } => vec![vec![inputs]; 2],
-            Self::Scale => vec![vec![inputs]],
-            Self::Add { .. } => Vec::new(),
+            Self::Encode(_) => "encoding",
         }
     }
 }
@@ -120,13 +118,22 @@ impl Architecture {
 
     /// The error says which node is wrong, and how.
     pub fn new(inputs: usize, nodes: Vec<Node>) -> Result<Self, String> {
-        let (mut widths, mut layers) = (vec![inputs], Vec::new());
-        for &Node { kind, activation, dropout } in &nodes {
-            let inputs = widths[widths.len() - 1];
+        let (mut widths, mut layers, mut encoders) = (vec![inputs], Vec::new(), Vec::new());
+        for (index, &Node { kind, activation, dropout }) in nodes.iter().enumerate() {
+            let (columns, inputs) = (widths[0].min(Self::WIDEST), widths[index]);
             widths.push(match kind {
                 NodeKind::Dense { outputs, .. } => {
                     layers.push(Layer { inputs, outputs, activation, dropout });
                     outputs
+                }
+                NodeKind::Encode(encoding) => {
+                    let name = NodeName(kind.noun(), encoders.len());
+                    if index > encoders.len() {
+                        return Err(format!("{name} must come before all other kinds of node"));
+                    }
+                    let encoder = encoding.encoder(columns).map_err(|it| format!("{name} {it}"))?;
+                    encoders.push(encoder);
+                    (if index == 0 { 0 } else { inputs }) + encoder.outputs()
                 }
                 _ => inputs,
             });
@@ -134,7 +141,7 @@ impl Architecture {
         if layers.is_empty() {
             return Err("a network needs at least one layer that is dense".into());
         }
-        let architecture = Self { nodes, widths, layers };
+        let architecture = Self { nodes, widths, layers, encoders };
         let problem = (0..architecture.nodes.len())
             .find_map(|index| architecture.problem(index).map(|problem| (index, problem)));
         match problem {
@@ -150,6 +157,10 @@ impl Architecture {
     /// The dense nodes.
     pub fn layers(&self) -> &[Layer] {
         &self.layers
+    }
+
+    pub fn encoders(&self) -> &[Encoder] {
+        &self.encoders
     }
 
     /// The number of the node that is the dense layer numbered `layer`.
@@ -173,6 +184,11 @@ impl Architecture {
         self.widths[activation]
     }
 
+    /// The columns of the matrix that the node numbered `index` computes from.
+    pub fn inputs_of(&self, index: usize) -> usize {
+        self.widths[if index < self.encoders.len() { 0 } else { index }]
+    }
+
     pub fn inputs(&self) -> usize {
         self.widths[0]
     }
@@ -193,8 +209,20 @@ impl Architecture {
     /// A node's weight and bias, as far as it has them. They are numbered as in a
     /// `torch.nn.Sequential` where an activation follows each node.
     pub fn tensors_of(&self, index: usize) -> impl Iterator<Item = TensorShape> {
-        let shapes = self.nodes[index].kind.shapes(self.widths[index]).into_iter();
+        let inputs = self.widths[index];
+        let shapes = match self.nodes[index].kind {
+            NodeKind::Dense { outputs, bias: true } => vec![vec![outputs, inputs], vec![outputs]],
+            NodeKind::Dense { outputs, bias: false } => vec![vec![outputs, inputs]],
+            NodeKind::LayerNorm { .. } => vec![vec![inputs]; 2],
+            NodeKind::Scale => vec![vec![inputs]],
+            NodeKind::Add { .. } => Vec::new(),
+            NodeKind::Encode(_) => match self.encoders[index].entries() {
+                0 => Vec::new(),
+                entries => vec![vec![entries, self.encoders[index].features()]],
+            },
+        };
         shapes
+            .into_iter()
             .zip(["weight", "bias"])
             .map(move |(shape, part)| TensorShape { name: format!("{}.{part}", 2 * index), shape })
     }
@@ -220,6 +248,12 @@ impl Architecture {
             NodeKind::Add { skip } if skip >= index => Some(format!(
                 "adds activation {skip} to activation {index}; it must skip at least one node"
             )),
+            NodeKind::Add { skip } if skip < self.encoders.len() => {
+                Some("starts before the last encoding; start it after them all".into())
+            }
+            NodeKind::Encode(_) if !self.nodes[index].is_bare() => {
+                Some("cannot have an activation or dropout".into())
+            }
             NodeKind::Add { skip } if self.widths[skip] != inputs => Some(format!(
                 "adds rows of {} to rows of {inputs}; its branch must end as wide as it began",
                 self.widths[skip]
@@ -252,6 +286,10 @@ impl fmt::Display for Architecture {
                 NodeKind::LayerNorm { epsilon } => write!(f, "layer norm with epsilon {epsilon}"),
                 NodeKind::Scale => write!(f, "scale"),
                 NodeKind::Add { skip } => write!(f, "add activation {skip}"),
+                NodeKind::Encode(encoding) => {
+                    write!(f, "{encoding} of {}", self.inputs())?;
+                    continue;
+                }
             }?;
             write!(f, " {}", node.activation.name())?;
             if node.dropout > 0.0 {

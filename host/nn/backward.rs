@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use warpmill_formulas::Step;
+
 use super::{Mlp, Operands, Pass, Purpose, Sink, StepOperand, UpdateOperands};
 use crate::backend::command::Advance;
 use crate::stream::CommandList;
@@ -25,6 +27,8 @@ struct SavedPass {
     pass: Pass,
     rows: usize,
     captured: bool,
+    /// Has the seed of its dropout, if there is any.
+    step: Option<Buffer<Step>>,
     /// Empty, and written by the pass with these rows, which tells when that last ran.
     marker: Buffer<u8>,
 }
@@ -53,11 +57,11 @@ impl Mlp {
 
         let SavedPasses { passes, any_marker } = &self.saved;
         let saved = &passes[passes.len() - 1];
-        let step = self.masks.as_ref().map(|masks| masks.step.view());
+        let step = saved.step.as_ref().map(Buffer::view);
         let mut list = stream.command_list("forward");
         if let Some(step) = step {
             list.push(|operation| {
-                let (dropout, step) = (self.describe_masks(operation)?, ViewMut(step));
+                let (dropout, step) = (self.describe_seeds(operation)?, ViewMut(step));
                 Ok(Advance { optimizer: None, dropout, step: operation.write("step", step)? })
             })?;
         }
@@ -138,8 +142,9 @@ impl Mlp {
         drop(check);
         self.check_device(stream, "backward")?;
         let purpose = Purpose::Backward { sink, to_input: input_gradient.is_some() };
+        let options = self.saved.passes[saved].pass.program.options;
         Ok(Backward {
-            pass: self.reserve(stream, purpose, rows)?,
+            pass: self.reserve_with(stream, purpose, options, rows)?,
             saved,
             output_gradient: Matrix::new(output_gradient, rows, outputs)?,
             input_gradient: input_gradient
@@ -155,7 +160,8 @@ impl Mlp {
         backward: Backward<'a>,
         update: Option<(UpdateOperands<'a>, StepOperand<'a>)>,
     ) -> Result<()> {
-        let SavedPass { pass: forward, rows, marker, .. } = &self.saved.passes[backward.saved];
+        let SavedPass { pass: forward, rows, marker, step, .. } =
+            &self.saved.passes[backward.saved];
         list.require_written(marker, NO_BATCH);
         if list.is_captured() {
             list.require_order(&self.saved.any_marker, marker, OTHER_BATCH);
@@ -166,7 +172,7 @@ impl Mlp {
         let operands = Operands {
             output_gradient: Some(backward.output_gradient),
             input_gradient: backward.input_gradient,
-            saved: Some(forward),
+            saved: Some((forward, StepOperand(step.as_ref().map(Buffer::view)))),
             update: update.map(|(update, _)| update),
             step: update.map(|(_, step)| step).unwrap_or_default(),
             ..Operands::new(self, *rows)
@@ -194,13 +200,17 @@ impl Mlp {
         reused: Option<SavedPass>,
         rows: usize,
     ) -> Result<SavedPass> {
-        let mut pass = match reused {
+        let (mut pass, step) = match reused.filter(|it| it.pass.program.options == self.options) {
             Some(saved) if saved.rows == rows => return Ok(saved),
-            Some(saved) => saved.pass,
-            None => Pass::new(self, Purpose::Forward),
+            Some(saved) => (saved.pass, saved.step),
+            None => {
+                let step = self.architecture.has_dropout().then(|| stream.zeros(1));
+                (Pass::new(self, Purpose::Forward), step.transpose()?)
+            }
         };
         pass.reserve(stream, rows)?;
-        Ok(SavedPass { pass, rows, captured: stream.is_capturing(), marker: stream.marker()? })
+        let (captured, marker) = (stream.is_capturing(), stream.marker()?);
+        Ok(SavedPass { pass, rows, captured, step, marker })
     }
 }
 

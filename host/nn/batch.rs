@@ -33,6 +33,7 @@ impl Target for f32 {
 pub struct Batch<'a> {
     pub(crate) features: View<'a, f32>,
     pub(crate) targets: Targets<'a>,
+    pub(crate) sample: Option<usize>,
 }
 
 /// Targets and weights as a caller gave them, not yet checked.
@@ -59,7 +60,11 @@ impl<'a> Batch<'a> {
         features: impl Into<View<'a, f32>>,
         targets: impl Into<View<'a, T>>,
     ) -> Self {
-        Self { features: features.into(), targets: Targets::new(targets.into(), None) }
+        Self {
+            features: features.into(),
+            targets: Targets::new(targets.into(), None),
+            sample: None,
+        }
     }
 
     /// Gives each row a weight: one of 2 counts as that row twice.
@@ -69,6 +74,12 @@ impl<'a> Batch<'a> {
     pub fn weights(mut self, weights: impl Into<View<'a, f32>>) -> Self {
         self.targets.weights = Some(weights.into());
         self
+    }
+
+    /// Makes each step train on `rows` of these rows, drawn at random on the device, with
+    /// replacement. The network's seed decides which, and a replayed step draws new ones.
+    pub fn sample(self, rows: usize) -> Self {
+        Self { sample: Some(rows), ..self }
     }
 }
 

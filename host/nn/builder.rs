@@ -1,6 +1,7 @@
 //! Describing a network, and giving it its first weights.
 
-use super::{Architecture, Init, Mlp, Node, NodeKind};
+use super::init::draw_table;
+use super::{Architecture, Encoding, Init, Mlp, Node, NodeKind};
 use crate::backend::vec_of;
 use crate::{Activation, Error, Result, Stream};
 
@@ -43,6 +44,12 @@ impl Mlp {
 }
 
 impl MlpBuilder {
+    /// Adds an encoding of some of the input's columns. Encodings come before all other nodes,
+    /// which read their outputs side by side.
+    pub fn encode(self, encoding: Encoding) -> Self {
+        self.node(NodeKind::Encode(encoding))
+    }
+
     /// Adds a fully connected layer with a bias.
     pub fn dense(mut self, outputs: usize, activation: Activation) -> Self {
         self.layer_inits.push(None);
@@ -120,18 +127,23 @@ impl MlpBuilder {
         Self { seed, ..self }
     }
 
-    /// Makes the network on `stream`'s device. Biases start at zero, and factors at one.
+    /// Makes the network on `stream`'s device. Biases start at zero and factors at one. A hash
+    /// grid starts uniform within ±0.0001, and an embedding standard normal.
     pub fn build(self, stream: &Stream) -> Result<Mlp> {
         let mut mlp = self.build_blank(stream)?;
         let mut layers = mlp.layers().to_vec().into_iter().zip(&self.layer_inits).enumerate();
         for (index, node) in self.nodes.iter().enumerate() {
             let Some(bucket) = mlp.parameters.bucket_of(index) else { continue };
             let dense = matches!(node.kind, NodeKind::Dense { .. }).then(|| layers.next());
-            let weight = match dense.flatten() {
-                Some((index, (layer, init))) => {
+            let weight = match (dense.flatten(), node.kind) {
+                (_, NodeKind::Encode(encoding)) => {
+                    let len = mlp.parameters.buckets[bucket].values.len();
+                    draw_table(self.seed, index, encoding, len)
+                }
+                (Some((index, (layer, init))), _) => {
                     init.unwrap_or(self.init).draw(self.seed, index, layer)
                 }
-                None => vec_of(std::iter::repeat_n(1.0, mlp.architecture.width(index))),
+                (None, _) => vec_of(std::iter::repeat_n(1.0, mlp.architecture.width(index))),
             };
             let weight = weight.map_err(|error| error.during("build"))?;
             mlp.parameters.write_bucket(stream, bucket, [Some(&weight), None])?;

@@ -1,8 +1,8 @@
-//! A dense layer's first weights.
+//! The first weights of dense layers and tables.
 
 use warpmill_formulas::random::Sequence;
 
-use super::Layer;
+use super::{Encoding, EncodingKind, Layer};
 use crate::Result;
 use crate::backend::vec_of;
 
@@ -60,5 +60,23 @@ impl Init {
                 _ => (6.0 / inputs).sqrt() / frequency,
             }),
         }
+    }
+}
+
+/// The `len` values in the table of the encoding numbered `index`.
+pub(super) fn draw_table(
+    seed: u64,
+    index: usize,
+    encoding: Encoding,
+    len: usize,
+) -> Result<Vec<f32>> {
+    // Dense layers take the random streams from 0 up, and dropout the last, so tables count down.
+    let random = Sequence::new(seed).branch(u64::MAX - 1 - index as u64);
+    let each = (0..len).map(|at| at as u64);
+    match encoding.kind() {
+        EncodingKind::HashGrid(_) => {
+            vec_of(each.map(|at| 1e-4 * (2.0 * random.uniform::<f32>(at) - 1.0)))
+        }
+        _ => vec_of(each.map(|at| random.normal(at))),
     }
 }

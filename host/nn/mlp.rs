@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use warpmill_formulas::Step;
 use warpmill_formulas::random::Sequence;
 
 use super::backward::SavedPasses;
-use super::{Architecture, Layer, Node, Parameters, Pass, Purpose};
+use super::program::Options;
+use super::{Architecture, Layer, Node, Parameters, Pass, Purpose, Sample};
 use crate::backend::command::DropoutCounter;
 use crate::stream::ListOperation;
 use crate::{Buffer, Device, Error, Precision, Result, Stream, View, ViewMut};
@@ -44,36 +44,30 @@ pub struct Mlp {
     pub(crate) architecture: Architecture,
     pub(crate) parameters: Parameters,
     device: Device,
-    precision: Precision,
+    pub(super) options: Options,
     seed: u64,
-    /// `None` if no node has dropout.
-    pub(super) masks: Option<Masks>,
+    /// The training passes so far, which gives each a new seed, replayed or not. It is `None` until
+    /// dropout or a sampled batch needs one.
+    pub(super) seed_count: Option<Buffer<u64>>,
     /// One for each purpose so far, but [`Purpose::Forward`]. Each run is one operation and leaves
     /// nothing in them, so graphs can share them with direct calls.
     pub(super) passes: Vec<Pass>,
     pub(super) saved: SavedPasses,
-}
-
-/// What gives each training pass new dropout masks, replayed or not.
-pub(super) struct Masks {
-    /// The passes so far.
-    count: Buffer<u64>,
-    /// Holds the seed of a pass that has no optimizer's step to go in.
-    pub step: Buffer<Step>,
+    pub(crate) sample: Option<Sample>,
 }
 
 impl Mlp {
     pub(crate) fn blank(stream: &Stream, architecture: Architecture, seed: u64) -> Result<Self> {
-        let masks = || Ok::<_, Error>(Masks { count: stream.zeros(1)?, step: stream.zeros(1)? });
         Ok(Self {
             parameters: Parameters::zeros(stream, &architecture)?,
-            masks: architecture.has_dropout().then(masks).transpose()?,
+            seed_count: architecture.has_dropout().then(|| stream.zeros(1)).transpose()?,
             architecture,
             device: stream.device().clone(),
-            precision: Precision::F32,
+            options: Options { precision: Precision::F32, layer_path: false },
             seed,
             passes: Vec::new(),
             saved: SavedPasses::new(stream)?,
+            sample: None,
         })
     }
 
@@ -104,12 +98,18 @@ impl Mlp {
 
     /// How the factors of the matrix products are rounded.
     pub fn precision(&self) -> Precision {
-        self.precision
+        self.options.precision
     }
 
     /// Changes that rounding. The weights stay `f32`.
     pub fn set_precision(&mut self, precision: Precision) {
-        self.precision = precision;
+        self.options.precision = precision;
+    }
+
+    /// Keeps the network and its copies off the whole-network kernels, to test or time the others.
+    #[doc(hidden)]
+    pub fn force_layer_path(&mut self) {
+        self.options.layer_path = true;
     }
 
     /// The same network, weights and settings on `stream`'s device, which may be another one.
@@ -120,10 +120,8 @@ impl Mlp {
         for (index, tensor) in self.parameters.tensors().iter().enumerate() {
             copy.parameters.set_settings(index, tensor.settings());
         }
-        if let (Some(from), Some(to)) = (&self.masks, &mut copy.masks) {
-            stream.copy(&ours.download(&from.count)?, &mut to.count)?;
-        }
-        Ok(Self { precision: self.precision, ..copy })
+        let count = self.seed_count.as_ref().map(|count| stream.upload(&ours.download(count)?));
+        Ok(Self { options: self.options, seed_count: count.transpose()?, ..copy })
     }
 
     /// Readies the pass for `purpose` to take `rows`, and gives its number for [`Self::pass`].
@@ -133,9 +131,20 @@ impl Mlp {
         purpose: Purpose,
         rows: usize,
     ) -> Result<usize> {
-        let known = self.passes.iter().position(|pass| pass.program.purpose == purpose);
-        let index = known.unwrap_or_else(|| {
-            self.passes.push(Pass::new(self, purpose));
+        self.reserve_with(stream, purpose, self.options, rows)
+    }
+
+    pub(super) fn reserve_with(
+        &mut self,
+        stream: &Stream,
+        purpose: Purpose,
+        options: Options,
+        rows: usize,
+    ) -> Result<usize> {
+        let is_wanted =
+            |pass: &Pass| (pass.program.purpose, pass.program.options) == (purpose, options);
+        let index = self.passes.iter().position(is_wanted).unwrap_or_else(|| {
+            self.passes.push(Pass::with_options(self, purpose, options));
             self.passes.len() - 1
         });
         if purpose.stores_gradients() {
@@ -148,15 +157,23 @@ impl Mlp {
         &self.passes[index]
     }
 
-    /// What counts this network's training passes, if it has dropout. The caller has `&mut self`.
-    pub(crate) fn describe_masks<'a>(
+    /// Makes every training pass from now on take a new seed.
+    pub(crate) fn reserve_seeds(&mut self, stream: &Stream) -> Result<()> {
+        if self.seed_count.is_none() {
+            self.seed_count = Some(stream.zeros(1)?);
+        }
+        Ok(())
+    }
+
+    /// What counts this network's training passes, if they need seeds. The caller has `&mut self`.
+    pub(crate) fn describe_seeds<'a>(
         &'a self,
         operation: &mut ListOperation<'a>,
     ) -> Result<Option<DropoutCounter>> {
-        let Some(masks) = &self.masks else { return Ok(None) };
+        let Some(count) = &self.seed_count else { return Ok(None) };
         // Random streams 0 to layers - 1 seeded the weights, so dropout takes the last one.
         let seeds = Sequence::new(self.seed).branch(u64::MAX);
-        let count = operation.write("the network", ViewMut(masks.count.view()))?;
+        let count = operation.write("the network", ViewMut(count.view()))?;
         Ok(Some(DropoutCounter { seeds, count }))
     }
 

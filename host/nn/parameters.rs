@@ -45,6 +45,9 @@ pub struct ParameterSettings {
     pub weight_decay: bool,
     /// What the learning rate is multiplied by.
     pub rate_factor: f32,
+    /// For an encoding's table: whether a value whose gradient is zero, and its moments, stay as
+    /// they are. A fused step then costs the same however large the table is.
+    pub sparse: bool,
 }
 
 pub(crate) struct Parameters {
@@ -58,7 +61,7 @@ pub(crate) struct Parameters {
 
 /// A node's weight and bias, which share a buffer so that one kernel can update both.
 pub(crate) struct Bucket {
-    node: usize,
+    pub(super) node: usize,
     pub owner: NodeName,
     pub packing: Packing,
     pub values: Buffer<f32>,
@@ -91,7 +94,7 @@ impl Parameter {
 impl ParameterSettings {
     /// Trained at the optimizer's own rate and weight decay.
     pub const fn new() -> Self {
-        Self { frozen: false, weight_decay: true, rate_factor: 1.0 }
+        Self { frozen: false, weight_decay: true, rate_factor: 1.0, sparse: false }
     }
 
     /// Sets [`frozen`](field@Self::frozen).
@@ -109,9 +112,14 @@ impl ParameterSettings {
         Self { rate_factor, ..self }
     }
 
+    /// Sets [`sparse`](field@Self::sparse).
+    pub const fn sparse(self, sparse: bool) -> Self {
+        Self { sparse, ..self }
+    }
+
     pub(crate) fn rule(self) -> TensorRule {
-        let Self { frozen, weight_decay, rate_factor } = self;
-        TensorRule { rate_factor, decay_factor: f32::from(weight_decay), frozen, sparse: false }
+        let Self { frozen, weight_decay, rate_factor, sparse } = self;
+        TensorRule { rate_factor, decay_factor: f32::from(weight_decay), frozen, sparse }
     }
 }
 
@@ -134,6 +142,7 @@ impl Parameters {
             let layout = match kind {
                 _ if tensors.len() == first => continue,
                 NodeKind::Dense { outputs, .. } => stream.device().0.layout(inputs, outputs, bias),
+                NodeKind::Encode(_) => Packing::flat(tensors[first].tensor.len()).0,
                 _ => Layout::vector(inputs, bias),
             };
             buckets.push(Bucket {

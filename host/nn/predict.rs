@@ -72,6 +72,9 @@ impl Mlp {
         }
         let (input, mut output) = (input.into(), output.into());
         let rows = self.count_rows(stream, "predict", input, Some(&mut output))?;
+        if workspace.pass.program.options != self.options {
+            *workspace = self.workspace(stream, workspace.pass.capacity())?;
+        }
         self.run_in_parts(stream, &workspace.pass, rows, input, output)
     }
 
@@ -84,7 +87,9 @@ impl Mlp {
         input: View<'_, f32>,
         mut output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let (inputs, outputs, most) = (self.inputs(), self.outputs(), pass.capacity().max(1));
+        let (inputs, outputs) = (self.inputs(), self.outputs());
+        // A whole-network kernel needs no working memory, and only counts its rows in 32 bits.
+        let most = if pass.program.widths.is_empty() { 1 << 30 } else { pass.capacity().max(1) };
         for first in (0..rows).step_by(most) {
             let rows = most.min(rows - first);
             let output = output.reborrow().slice(first * outputs..)?;

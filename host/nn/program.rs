@@ -1,7 +1,11 @@
 //! What a network is lowered to: instructions over numbered matrices, one for each command.
 
+use std::ops::Range;
+
+use warpmill_formulas::encoding::Encoder;
+
 use super::NodeName;
-use crate::Activation;
+use crate::{Activation, Precision};
 
 /// What a program is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +31,18 @@ pub(crate) enum Sink {
     Update,
 }
 
+/// The settings of a network that its programs depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Options {
+    pub precision: Precision,
+    /// Whether to go layer by layer even where the device has a whole-network kernel.
+    pub layer_path: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Program {
     pub purpose: Purpose,
+    pub(super) options: Options,
     pub instructions: Vec<Instruction>,
     /// The columns of each [`Slot::Own`].
     pub(super) widths: Vec<usize>,
@@ -47,7 +60,7 @@ pub(crate) enum Slot {
     Saved(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Instruction {
     /// Adds up the weights that the loss is a mean over.
     SumWeights,
@@ -62,6 +75,59 @@ pub(crate) enum Instruction {
         gradient: Option<Slot>,
     },
     Backward(Backward),
+    /// Writes the encoding's columns of `output`.
+    Encode {
+        encoding: Encoding,
+        input: Slot,
+        output: Slot,
+    },
+    /// Reads the encoding's columns of `delta`.
+    EncodeBackward {
+        encoding: Encoding,
+        input: Slot,
+        delta: Slot,
+        input_gradient: Option<Slot>,
+        accumulate: bool,
+    },
+    Network(Network),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Encoding {
+    pub node: NodeName,
+    pub encoder: Encoder,
+    /// Where its outputs are among those of all the encodings.
+    pub columns: Range<usize>,
+    /// That of its table.
+    pub bucket: Option<usize>,
+    pub sink: Option<Sink>,
+}
+
+/// Every dense layer at once, as [`WholeNetwork`](crate::backend::command::WholeNetwork) has it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Network {
+    pub input: Slot,
+    pub input_copy: Option<Slot>,
+    pub encodings: Vec<Encoding>,
+    pub layers: Vec<NetworkLayer>,
+    pub end: NetworkEnd,
+    pub input_gradient: Option<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct NetworkLayer {
+    pub bucket: usize,
+    pub activation: Activation,
+    /// As [`Forward::dropout`].
+    pub dropout: Option<(f32, u32)>,
+    pub sink: Option<Sink>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NetworkEnd {
+    Output(Slot),
+    OutputGradient(Slot),
+    Loss,
 }
 
 /// The arithmetic of a node, and the bucket that has its parameters.
@@ -131,22 +197,41 @@ pub(crate) enum Partial {
     Gradient { bucket: usize },
 }
 
+impl Program {
+    /// Whether it can take its rows from a whole data set, by a [`SelectionOperand`].
+    ///
+    /// [`SelectionOperand`]: super::SelectionOperand
+    pub fn selects_rows(&self) -> bool {
+        matches!(self.instructions[..], [Instruction::Network(_)])
+    }
+}
+
 impl Purpose {
+    /// Whether a backward pass is part of it, or follows it.
+    pub fn has_backward(self) -> bool {
+        !matches!(self, Self::Predict | Self::Evaluate)
+    }
+
     pub fn stores_gradients(self) -> bool {
         matches!(self, Self::Backward { sink, .. } | Self::Train { sink, .. } if sink != Sink::Update)
     }
 }
 
 impl Instruction {
-    /// The sum that is ready once this has run.
-    pub fn partial(&self) -> Option<Partial> {
-        match self {
-            Self::SumWeights => Some(Partial::LossWeight),
-            Self::Backward(Backward { operator, sink: Some(Sink::Store), .. }) => {
-                operator.bucket().map(|bucket| Partial::Gradient { bucket })
+    /// The sums that are ready once this has run.
+    pub fn partials(&self) -> Vec<Partial> {
+        let sinks = match self {
+            Self::SumWeights => return vec![Partial::LossWeight],
+            Self::Backward(Backward { operator, sink, .. }) => vec![(operator.bucket(), *sink)],
+            Self::EncodeBackward { encoding, .. } => vec![(encoding.bucket, encoding.sink)],
+            Self::Network(Network { encodings, layers, .. }) => {
+                let tables = encodings.iter().map(|encoding| (encoding.bucket, encoding.sink));
+                layers.iter().map(|layer| (Some(layer.bucket), layer.sink)).chain(tables).collect()
             }
-            _ => None,
-        }
+            _ => Vec::new(),
+        };
+        let stored = sinks.into_iter().filter(|(_, sink)| *sink == Some(Sink::Store));
+        stored.filter_map(|(bucket, _)| Some(Partial::Gradient { bucket: bucket? })).collect()
     }
 
     /// The node that it belongs to and what it does there, for a profile.
@@ -160,6 +245,12 @@ impl Instruction {
                 (Some(node), "backward and update")
             }
             Self::Backward(Backward { node, .. }) => (Some(node), "backward"),
+            Self::Encode { ref encoding, .. } => (Some(encoding.node), "forward"),
+            Self::EncodeBackward { ref encoding, .. } if encoding.sink == Some(Sink::Update) => {
+                (Some(encoding.node), "backward and update")
+            }
+            Self::EncodeBackward { ref encoding, .. } => (Some(encoding.node), "backward"),
+            Self::Network(_) => (None, "whole network"),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Add;
 use super::batch::{self, Labels};
 use super::{Objective, Target};
 use crate::backend::MatrixSpan;
-use crate::backend::command::{Divisor, LossWeights, Score, SumWeights, Targets};
+use crate::backend::command::{Divisor, LossOperands, LossWeights, Score, SumWeights, Targets};
 use crate::stream::ListOperation;
 use crate::{Buffer, Error, Loss, Matrix, MatrixMut, Result, Stream, View, ViewMut};
 
@@ -139,9 +139,9 @@ impl Scorer {
         &self.objective
     }
 
-    /// Checks `targets` against outputs of `rows` by `cols`, and makes room to score them.
-    pub(crate) fn prepare<'a>(
-        &mut self,
+    /// Checks `targets` against outputs of `rows` by `cols`.
+    pub(crate) fn check<'a>(
+        &self,
         stream: &Stream,
         (rows, cols): (usize, usize),
         batch::Targets { words, are_classes, weights }: batch::Targets<'a>,
@@ -165,7 +165,6 @@ impl Scorer {
         }
         self.objective.check(cols).map_err(|error| check.fail(error))?;
         check.read("targets", words)?;
-        self.reserve(stream, rows, weights.is_some())?;
         let weights = weights.map(|weights| Matrix::new(weights, rows, 1)).transpose()?;
         Ok(Labels { targets: Matrix::new(words, rows, width)?, weights })
     }
@@ -198,7 +197,8 @@ impl Scorer {
     ) -> Result<()> {
         let (rows, cols, mut check) = (outputs.rows(), outputs.cols(), stream.operation("loss"));
         check.read_matrix("outputs", outputs)?;
-        let labels = self.prepare(stream, (rows, cols), targets)?;
+        let labels = self.check(stream, (rows, cols), targets)?;
+        self.reserve(stream, rows, labels.weights.is_some())?;
         let gradient = gradient.map(|gradient| {
             check.same_length(("outputs", rows * cols), ("gradient", gradient.len()))?;
             MatrixMut::new(gradient, rows, cols)
@@ -232,20 +232,29 @@ impl<'a> Scoring<'a> {
         outputs: MatrixSpan<f32>,
         gradient: Option<MatrixSpan<f32>>,
     ) -> Result<Score> {
+        let loss = self.describe_loss(operation, outputs.rows, gradient.is_some())?;
+        Ok(Score { outputs, gradient, loss })
+    }
+
+    /// For a batch of `rows`. With no `gradient`, the batch's weights need not have been added up.
+    pub fn describe_loss(
+        &self,
+        operation: &mut ListOperation<'a>,
+        rows: usize,
+        gradient: bool,
+    ) -> Result<LossOperands> {
         let (targets, weights) = self.describe_labels(operation)?;
         let sums = self.scorer.sums.last().map_or(View::from(&[]), Buffer::view);
         let cursor = self.cursor.map(|cursor| operation.write("cursor", ViewMut(cursor)));
-        Ok(Score {
+        Ok(LossOperands {
             criterion: self.scorer.objective.criterion,
-            outputs,
             targets,
             weights,
-            divisor: match self.batch_weight().filter(|_| gradient.is_some()) {
+            divisor: match self.batch_weight().filter(|_| gradient) {
                 Some(weight) => Divisor::Weight(operation.read("the scorer", weight)?),
                 None => Divisor::Rows(self.batch_rows),
             },
-            gradient,
-            totals: operation.write("the scorer", ViewMut(sums.slice(..TOTALS * outputs.rows)?))?,
+            totals: operation.write("the scorer", ViewMut(sums.slice(..TOTALS * rows)?))?,
             cursor: cursor.transpose()?,
         })
     }

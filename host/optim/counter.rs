@@ -61,7 +61,7 @@ impl Counter {
         Ok(())
     }
 
-    /// Adds to `list` the start of a step, which also gives any `network` new dropout masks.
+    /// Adds to `list` the start of a step, which also gives any `network` a new seed.
     /// The caller has this counter and that network to itself.
     pub fn describe_advance<'a>(
         &'a self,
@@ -75,7 +75,7 @@ impl Counter {
                 rate: operation.read("the optimizer", self.rate.buffer.view())?,
                 count: operation.write("the optimizer", ViewMut(self.count.view()))?,
             });
-            let dropout = network.map_or(Ok(None), |mlp| mlp.describe_masks(operation))?;
+            let dropout = network.map_or(Ok(None), |mlp| mlp.describe_seeds(operation))?;
             let step = operation.write("the optimizer", ViewMut(self.step.view()))?;
             Ok(Advance { optimizer, dropout, step })
         })?;

@@ -2,9 +2,9 @@
 
 use super::entry::Entry;
 use super::{Optimized, Optimizer, Trainable};
-use crate::nn::{Operands, Purpose, Scoring, StepOperand};
+use crate::nn::{Operands, Purpose, Sample, Scoring, SelectionOperand, StepOperand};
 use crate::stream::CommandList;
-use crate::{Batch, Matrix, Mlp, Result, Scorer, Stream, View, ViewMut};
+use crate::{Batch, Error, Matrix, Mlp, Result, Scorer, Stream, View, ViewMut};
 
 impl Optimizer {
     /// One whole step on a batch that is on the device: forward, loss, backward and update. It runs
@@ -36,19 +36,40 @@ impl Optimizer {
         batch: Batch<'_>,
     ) -> Result<()> {
         let name = "train_step";
-        let rows = mlp.count_rows(stream, name, batch.features, None)?;
-        let labels = scorer.prepare(stream, (rows, mlp.outputs()), batch.targets)?;
+        let stored = mlp.count_rows(stream, name, batch.features, None)?;
+        let labels = scorer.check(stream, (stored, mlp.outputs()), batch.targets)?;
+        let mut data = (Matrix::new(batch.features, stored, mlp.inputs())?, labels);
+        let rows = batch.sample.unwrap_or(stored);
+        if batch.sample.is_some() && (stored == 0 || u32::try_from(stored.max(rows)).is_err()) {
+            let problem = format!("cannot draw {rows} rows from {stored}; use 1 to {}", u32::MAX);
+            return Err(stream.attribute(name, Error::invalid(problem)));
+        }
+        scorer.reserve(stream, rows, labels.weights.is_some())?;
         let weighted = scorer.objective().is_weighted(labels.weights.is_some());
         let purpose = Purpose::Train { sink: self.settings.sink(), weighted };
         let pass = mlp.reserve(stream, purpose, rows)?;
+        let mut selection = SelectionOperand::All;
+        if batch.sample.is_some() {
+            mlp.reserve_seeds(stream)?;
+            match mlp.pass(pass).program.selects_rows() {
+                true => selection = SelectionOperand::Random,
+                false => Sample::reserve(&mut mlp.sample, stream, rows, data)?,
+            }
+        }
         let entry = self.begin_step(stream, name, &[mlp.owner()])?[0];
 
         let entry = &self.entries.0[entry];
         let mut list = stream.command_list(name);
         let step = entry.counter.describe_advance(&mut list, &self.settings, Some(mlp))?;
+        if let (Some(_), SelectionOperand::All, Some(sample)) =
+            (batch.sample, selection, &mlp.sample)
+        {
+            data = sample.describe(&mut list, step, rows, data)?;
+        }
         let operands = Operands {
-            input: Some(Matrix::new(batch.features, rows, mlp.inputs())?),
-            scoring: Some(Scoring { scorer, labels, batch_rows: rows, cursor: None }),
+            input: Some(data.0),
+            selection,
+            scoring: Some(Scoring { scorer, labels: data.1, batch_rows: rows, cursor: None }),
             update: Some(entry.moments.operands(&self.settings)),
             step,
             ..Operands::new(mlp, rows)

@@ -11,7 +11,7 @@ use super::updates::{Optimizers, TENSOR_RULES, packed, tensors_of, worst_of};
 use super::{CheckList, Deviation};
 use crate::backend::command::{
     DenseBackward, DenseForward, DenseHead, Derivative, Divisor, GradientSink, InputGradient,
-    Layout, LossWeights, Score, StepSource, Targets,
+    Layout, LossOperands, LossWeights, Score, StepSource, Targets,
 };
 use crate::{Activation, Precision, Result, Stream};
 
@@ -171,16 +171,15 @@ impl LayerCase {
             precision: self.precision,
         };
         if head {
-            let score = Score {
+            let loss = LossOperands {
                 criterion: Criterion::plain(Loss::Mse),
-                outputs: forward.output,
                 targets: Targets::Values(extra_span),
-                gradient: Some(second_span),
                 weights: LossWeights::default(),
                 divisor: Divisor::Rows(1),
                 totals: operation.write("totals", totals.view_mut())?,
                 cursor: None,
             };
+            let score = Score { outputs: forward.output, gradient: Some(second_span), loss };
             operation.submit(DenseHead { forward, score })?;
         } else {
             operation.submit(forward)?;

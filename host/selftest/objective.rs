@@ -10,7 +10,8 @@ use super::random::{Data, Random};
 use super::reference::{Objective, Table};
 use super::{CheckList, Deviation};
 use crate::backend::command::{
-    DenseForward, DenseHead, Divisor, LossWeights, Score, StepSource, SumWeights, Targets,
+    DenseForward, DenseHead, Divisor, LossOperands, LossWeights, Score, StepSource, SumWeights,
+    Targets,
 };
 use crate::stream::Operation;
 use crate::{Activation, Buffer, Loss, Matrix, Precision, Result, Stream};
@@ -120,19 +121,22 @@ impl ObjectiveCase {
 
         let mut operation = stream.operation("loss");
         let (targets, weights) = batch.describe(&mut operation)?;
-        let score = Score {
+        let loss = LossOperands {
             criterion: Criterion {
                 loss: objective.loss,
                 label_smoothing: objective.label_smoothing as f32,
                 huber_delta: objective.huber_delta as f32,
             },
-            outputs: operation.read_matrix("outputs", given.matrix()?)?,
             targets,
             weights,
-            gradient: Some(operation.write_matrix("gradient", gradient.matrix_mut()?)?),
             divisor: Divisor::Weight(operation.read("divisor", divisor.view()?)?),
             totals: operation.write("totals", totals.view_mut()?)?,
             cursor: None,
+        };
+        let score = Score {
+            outputs: operation.read_matrix("outputs", given.matrix()?)?,
+            gradient: Some(operation.write_matrix("gradient", gradient.matrix_mut()?)?),
+            loss,
         };
         if self.after_layer {
             let forward = DenseForward {

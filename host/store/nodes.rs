@@ -3,6 +3,7 @@
 //! Format 1 holds dense layers with biases, whose shapes are those of the tensors. Format 2 lists
 //! every node. The records here are the file format, apart from the network's own types.
 
+use std::ops::Range;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Notes;
 use super::tensors::Tensors;
 use crate::nn::{Architecture, TensorShape};
-use crate::{Activation, Node, NodeKind, Result};
+use crate::{Activation, Encoding, EncodingKind, HashGrid, Node, NodeKind, Result};
 
 /// Those that every reader of format 1 knows.
 const FORMAT_1_ACTIVATIONS: [&str; 7] =
@@ -35,10 +36,38 @@ struct NodeRecord {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 enum KindRecord {
-    Dense { outputs: usize, bias: bool },
-    LayerNorm { epsilon: f32 },
+    Dense {
+        outputs: usize,
+        bias: bool,
+    },
+    LayerNorm {
+        epsilon: f32,
+    },
     Scale,
-    Add { skip: usize },
+    Add {
+        skip: usize,
+    },
+    Identity {
+        columns: Range<usize>,
+    },
+    Frequency {
+        columns: Range<usize>,
+        frequencies: usize,
+    },
+    HashGrid {
+        columns: Range<usize>,
+        levels: usize,
+        features: usize,
+        table_size: usize,
+        base_resolution: usize,
+        growth: f32,
+        smoothstep: bool,
+    },
+    Embedding {
+        column: usize,
+        entries: usize,
+        features: usize,
+    },
 }
 
 /// A file that describes `architecture`, and has no tensors yet.
@@ -58,7 +87,7 @@ pub(super) fn describe<'a>(
     } else {
         let records = nodes.iter().enumerate().map(|(index, node)| NodeRecord {
             kind: node.kind.into(),
-            inputs: architecture.width(index),
+            inputs: architecture.inputs_of(index),
             output: OutputRecord::of(node),
         });
         file.set_json("layers", &records.collect::<Vec<_>>())?;
@@ -77,8 +106,8 @@ pub(super) fn read(file: &Tensors) -> Result<(Architecture, Vec<TensorShape>)> {
     let architecture =
         Architecture::new(widths.first().copied().unwrap_or(0), nodes.collect::<Result<_>>()?)
             .map_err(|problem| file.damaged(problem))?;
-    if let Some(index) = (0..widths.len()).find(|&it| widths[it] != architecture.width(it)) {
-        let (name, given) = (architecture.name(index), architecture.width(index));
+    if let Some(index) = (0..widths.len()).find(|&it| widths[it] != architecture.inputs_of(it)) {
+        let (name, given) = (architecture.name(index), architecture.inputs_of(index));
         return Err(file.damaged(format!("{name} takes {}, but is given {given}", widths[index])));
     }
     let shapes = architecture.tensors().collect();
@@ -152,6 +181,34 @@ impl From<NodeKind> for KindRecord {
             NodeKind::LayerNorm { epsilon } => Self::LayerNorm { epsilon },
             NodeKind::Scale => Self::Scale,
             NodeKind::Add { skip } => Self::Add { skip },
+            NodeKind::Encode(encoding) => match (encoding.columns(), encoding.kind()) {
+                (columns, EncodingKind::Identity) => Self::Identity { columns },
+                (columns, EncodingKind::Frequency { frequencies }) => {
+                    Self::Frequency { columns, frequencies }
+                }
+                (columns, EncodingKind::HashGrid(grid)) => {
+                    let HashGrid {
+                        levels,
+                        features,
+                        table_size,
+                        base_resolution,
+                        growth,
+                        smoothstep,
+                    } = grid;
+                    Self::HashGrid {
+                        columns,
+                        levels,
+                        features,
+                        table_size,
+                        base_resolution,
+                        growth,
+                        smoothstep,
+                    }
+                }
+                (columns, EncodingKind::Embedding { entries, features }) => {
+                    Self::Embedding { column: columns.start, entries, features }
+                }
+            },
         }
     }
 }
@@ -163,6 +220,26 @@ impl From<KindRecord> for NodeKind {
             KindRecord::LayerNorm { epsilon } => Self::LayerNorm { epsilon },
             KindRecord::Scale => Self::Scale,
             KindRecord::Add { skip } => Self::Add { skip },
+            KindRecord::Identity { columns } => Self::Encode(Encoding::identity(columns)),
+            KindRecord::Frequency { columns, frequencies } => {
+                Self::Encode(Encoding::frequency(columns, frequencies))
+            }
+            KindRecord::HashGrid {
+                columns,
+                levels,
+                features,
+                table_size,
+                base_resolution,
+                growth,
+                smoothstep,
+            } => {
+                let grid =
+                    HashGrid { levels, features, table_size, base_resolution, growth, smoothstep };
+                Self::Encode(Encoding::hash_grid(columns, grid))
+            }
+            KindRecord::Embedding { column, entries, features } => {
+                Self::Encode(Encoding::embedding(column, entries, features))
+            }
         }
     }
 }

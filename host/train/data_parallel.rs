@@ -146,13 +146,15 @@ impl DataParallel {
         self.local[0].segments.len()
     }
 
-    /// Adds up over all replicas the partial sum that a segment ends with, if it does.
+    /// Adds up over all replicas the partial sums that a segment ends with.
     fn exchange(&mut self, segment: usize, profiler: &mut Profiler) -> Result<()> {
-        let (Some(group), Some(partial)) =
-            (&mut self.group, self.local[0].segments[segment].partial)
-        else {
-            return Ok(());
-        };
+        (0..self.local[0].segments[segment].partials.len()).try_for_each(|index| {
+            self.all_reduce(self.local[0].segments[segment].partials[index], profiler)
+        })
+    }
+
+    fn all_reduce(&mut self, partial: Partial, profiler: &mut Profiler) -> Result<()> {
+        let Some(group) = &mut self.group else { return Ok(()) };
         let (stream, first) = (group.lead_stream().clone(), &self.local[0].model);
         if profiler.is_sampling() {
             // The exchange's time starts when there is something to send.

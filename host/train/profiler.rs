@@ -51,7 +51,8 @@ impl Label {
 
     pub fn of(instruction: &Instruction) -> Self {
         let (node, name) = instruction.label();
-        let backward = matches!(instruction, Instruction::Backward(_));
+        let backward =
+            matches!(instruction, Instruction::Backward(_) | Instruction::EncodeBackward { .. });
         Self { phase: if backward { Phase::Backward } else { Phase::Forward }, name, node }
     }
 }

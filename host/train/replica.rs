@@ -45,11 +45,10 @@ pub(super) struct Shard {
 
 /// A run of the program's instructions that is one graph. The first also gathers the batch, and the
 /// last updates from any stored gradients.
-#[derive(Clone)]
 pub(super) struct Segment {
     instructions: Range<usize>,
-    /// What the replicas add up after it. `None` for the last.
-    pub partial: Option<Partial>,
+    /// What the replicas add up after it. Nothing after the last.
+    pub partials: Vec<Partial>,
 }
 
 impl Replica {
@@ -151,15 +150,15 @@ impl Replica {
             update: Some(moments.operands(settings)),
             ..training.operands(mlp, shard.rows, shard.batch_rows, Some(cursor))?
         };
-        let Segment { instructions, partial } = self.segments[segment].clone();
-        for index in instructions {
+        let Segment { instructions, partials } = &self.segments[segment];
+        for index in instructions.clone() {
             profiler.sampled(stream, Label::of(&pass.program.instructions[index]), || {
                 let mut list = stream.command_list("train");
                 pass.describe_part(&mut list, &operands, index..index + 1)?;
                 list.submit()
             })?;
         }
-        if partial.is_some() || !pass.program.purpose.stores_gradients() {
+        if !partials.is_empty() || !pass.program.purpose.stores_gradients() {
             return Ok(());
         }
         profiler.sampled(stream, Label::new(Phase::Update, "update"), || {
@@ -174,12 +173,12 @@ impl Replica {
 impl Segment {
     /// One segment for all `instructions`, or if they are `shared`, one up to each partial sum.
     fn cut(instructions: &[Instruction], shared: bool) -> Vec<Self> {
-        let ends = instructions.iter().zip(1..).map(|(it, end)| (it.partial(), end));
-        let ends = ends.filter(|(partial, _)| shared && partial.is_some());
+        let ends = instructions.iter().zip(1..).map(|(it, end)| (it.partials(), end));
+        let ends = ends.filter(|(partials, _)| shared && !partials.is_empty());
         let mut start = 0;
-        let segments = ends.chain([(None, instructions.len())]).map(|(partial, end)| Self {
+        let segments = ends.chain([(Vec::new(), instructions.len())]).map(|(partials, end)| Self {
             instructions: std::mem::replace(&mut start, end)..end,
-            partial,
+            partials,
         });
         segments.collect()
     }

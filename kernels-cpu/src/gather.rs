@@ -2,6 +2,8 @@
 
 use std::slice;
 
+use warpmill_formulas::random::draw_row;
+
 use crate::elementwise::{STREAMING_BYTES, StoreFence, stream};
 use crate::partition::TaskPartition;
 use crate::simd;
@@ -23,17 +25,42 @@ pub(crate) fn rows_ahead(bytes: usize) -> usize {
     PREFETCH_BYTES.div_ceil(bytes.max(1)).min(32)
 }
 
-/// Which rows make a batch: row `r` is row `order[first + r]` of the data.
+/// Which row of the data is a batch's row `r`.
 #[derive(Clone, Copy, Debug)]
-pub struct Gather<'a> {
-    /// With none, rows are taken in turn.
-    pub order: Option<&'a [u32]>,
-    /// Where the batch starts in the order.
-    pub first: usize,
+pub enum Gather<'a> {
+    /// Rows in turn, from this one on.
+    From(usize),
+    /// The row at `r` in a list.
+    Listed(Indices<'a>),
+    /// One drawn at random from the first `rows`.
+    Random {
+        /// The step's seed.
+        seed: u32,
+        /// At least one.
+        rows: u32,
+    },
 }
 
 /// Each method panics if the widths differ or a row is out of range.
 impl<'a> Gather<'a> {
+    /// Row `r` is row `order[first + r]`, or with no order, `first + r`.
+    pub fn ordered(order: Option<&'a [u32]>, first: usize) -> Self {
+        match order {
+            Some(order) => Self::Listed(Indices::Narrow(order.get(first..).unwrap_or(&[]))),
+            None => Self::From(first),
+        }
+    }
+
+    /// The row of the data that is the batch's `row`.
+    #[inline(always)]
+    pub fn source(self, row: usize) -> usize {
+        match self {
+            Self::From(first) => first + row,
+            Self::Listed(indices) => indices.get(row) as usize,
+            Self::Random { seed, rows } => draw_row(seed, row as u32, rows) as usize,
+        }
+    }
+
     /// Gathers bytes, each multiplied by `scale`.
     pub fn bytes(
         self,
@@ -43,19 +70,12 @@ impl<'a> Gather<'a> {
         scale: f32,
         to: MatrixMut<'_, f32>,
     ) {
-        copy_rows(pool, isa, from, self.indices(), to, move |byte| f32::from(byte) * scale);
+        copy_rows(pool, isa, from, self, to, move |byte| f32::from(byte) * scale);
     }
 
     /// Gathers 32-bit words as they are.
     pub fn words(self, pool: &Pool, isa: Isa, from: Matrix<'_, u32>, to: MatrixMut<'_, u32>) {
-        copy_words(pool, isa, from, self.indices(), to);
-    }
-
-    fn indices(self) -> Source<'a> {
-        match self.order {
-            Some(order) => Source::Listed(Indices::Narrow(order.get(self.first..).unwrap_or(&[]))),
-            None => Source::From(self.first),
-        }
+        copy_rows(pool, isa, from, self, to, |word| word);
     }
 }
 
@@ -106,7 +126,7 @@ pub fn rows(
     }
     let row_bytes = cols * size_of::<u32>();
     if rows * row_bytes < STREAMING_BYTES || row_bytes < STREAMED_ROW_BYTES {
-        return copy_words(pool, isa, from, Source::Listed(indices), to);
+        return Gather::Listed(indices).words(pool, isa, from, to);
     }
     let early = rows_ahead(row_bytes);
     TaskPartition::exact(pool, isa, rows * cols).for_each_range(rows, 1, &|rows| {
@@ -127,38 +147,17 @@ pub fn rows(
     });
 }
 
-/// Where each row comes from.
-#[derive(Clone, Copy)]
-enum Source<'a> {
-    /// Rows in turn, from this one on.
-    From(usize),
-    Listed(Indices<'a>),
-}
-
-fn copy_words(
-    pool: &Pool,
-    isa: Isa,
-    from: Matrix<'_, u32>,
-    source: Source<'_>,
-    to: MatrixMut<'_, u32>,
-) {
-    copy_rows(pool, isa, from, source, to, |word| word);
-}
-
 fn copy_rows<T: Copy + Sync, U: Copy + Sync>(
     pool: &Pool,
     isa: Isa,
     from: Matrix<'_, T>,
-    source: Source<'_>,
+    gather: Gather<'_>,
     to: MatrixMut<'_, U>,
     convert: impl Fn(T) -> U + Copy + Sync,
 ) {
     let (rows, cols) = to.shape();
     assert_eq!(from.cols, cols);
-    let source = move |row| match source {
-        Source::From(first) => first + row,
-        Source::Listed(indices) => indices.get(row) as usize,
-    };
+    let source = move |row| gather.source(row);
     let asked = cols.min(BYTES_AHEAD / size_of::<T>());
     let early = match from.rows * cols * size_of::<T>() {
         ..=CACHED_BYTES => rows,

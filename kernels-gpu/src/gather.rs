@@ -35,6 +35,8 @@ pub struct Params<T> {
     pub steps: Global<Step>,
     /// Receives that step, for the kernels that follow.
     pub current: Global<Step>,
+    /// Null, or the step with whose seed the rows are drawn at random.
+    pub random: Global<Step>,
     /// The base-2 logarithm of the threads that share a row.
     pub row_threads_log2: u32,
 }
@@ -73,6 +75,7 @@ mod gpu {
     use core::mem::offset_of;
 
     use warpmill_formulas::Step;
+    use warpmill_formulas::random::draw_row;
 
     use super::{Params, RowParams, THREADS};
     use crate::device::thread;
@@ -102,7 +105,14 @@ mod gpu {
         // SAFETY: the order holds rows of the data set, and each quad of the batch is one thread's.
         unsafe {
             let turn = first + row as usize;
-            let source = if p.order.is_null() { turn as u32 } else { p.order.add(turn).read() };
+            let source = if !p.random.is_null() {
+                let seed = p.random.cast::<u32>().add(offset_of!(Step, seed) / 4).read();
+                draw_row(seed, row, p.features.rows)
+            } else if p.order.is_null() {
+                turn as u32
+            } else {
+                p.order.add(turn).read()
+            };
             let rows = Rows { source, row, rank: rank & (group - 1), group };
             rows.copy(p.features, p.batch, T::default(), |value| value.into() * p.scale);
             // Counted from the other end, the targets go to threads that may have had nothing to do.

@@ -1,9 +1,9 @@
 //! The commands that can be submitted in a list, as one type, so that the list needs no heap.
 
 use super::{
-    Advance, Command, CopyBytes, DenseBackward, DenseForward, DenseHead, Gather, LayerNormBackward,
-    LayerNormForward, Optimize, ScaleAddBackward, ScaleAddForward, Score, SumSquares, SumWeights,
-    ZeroBytes,
+    Advance, Command, CopyBytes, DenseBackward, DenseForward, DenseHead, Encode, EncodeBackward,
+    Gather, LayerNormBackward, LayerNormForward, Optimize, ScaleAddBackward, ScaleAddForward,
+    Score, SumSquares, SumWeights, WholeNetwork, ZeroBytes,
 };
 
 macro_rules! any_command {
@@ -41,6 +41,8 @@ any_command! {
     DenseBackward,
     DenseForward,
     DenseHead,
+    Encode,
+    EncodeBackward,
     Gather,
     LayerNormBackward,
     LayerNormForward,
@@ -50,5 +52,6 @@ any_command! {
     Score,
     SumSquares,
     SumWeights,
+    WholeNetwork,
     ZeroBytes,
 }

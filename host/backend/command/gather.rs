@@ -36,4 +36,7 @@ pub(crate) enum Position {
         cursor: Span<u32>,
         current: Span<Step>,
     },
+    /// There is no `first` or order: rows are drawn with this step's seed, as
+    /// [`Selection::Random`](super::Selection::Random) draws them.
+    Random(Span<Step>),
 }

@@ -18,12 +18,18 @@ use crate::{Error, Result};
 /// A row of weight 0 adds nothing, whatever it holds. A weight that is negative or not finite makes
 /// all of the row's totals NaN. Either row's gradient is zero.
 pub(crate) struct Score {
-    pub criterion: Criterion,
     /// At least one column.
     pub outputs: MatrixSpan<f32>,
+    pub gradient: Option<MatrixSpan<f32>>,
+    pub loss: LossOperands,
+}
+
+/// What outputs are scored against, and where the scores go.
+#[derive(Clone, Copy)]
+pub(crate) struct LossOperands {
+    pub criterion: Criterion,
     pub targets: Targets,
     pub weights: LossWeights,
-    pub gradient: Option<MatrixSpan<f32>>,
     pub divisor: Divisor,
     /// Each row has totals of its own, so no sum crosses threads.
     pub totals: Span<f64>,
@@ -67,10 +73,10 @@ pub(crate) struct SumWeights {
     pub sum: Span<f64>,
 }
 
-impl Score {
+impl LossOperands {
     /// Refuses class weights that the kernels would ignore, or read past the end of.
-    pub(in crate::backend) fn check_class_weights(&self) -> Result<()> {
-        let wanted = match (self.criterion.loss, self.outputs.cols) {
+    pub(in crate::backend) fn check_class_weights(&self, outputs: usize) -> Result<()> {
+        let wanted = match (self.criterion.loss, outputs) {
             (Loss::CrossEntropy, classes) => Some(classes),
             (Loss::BinaryCrossEntropy, 1) => Some(2),
             _ => None,
@@ -80,7 +86,7 @@ impl Score {
 }
 
 impl SumWeights {
-    /// As [`Score::check_class_weights`], as far as the targets tell.
+    /// As [`LossOperands::check_class_weights`], as far as the targets tell.
     pub(in crate::backend) fn check_class_weights(&self) -> Result<()> {
         match self.targets {
             Targets::Classes(_) => Ok(()),

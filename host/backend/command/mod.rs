@@ -8,6 +8,7 @@ mod any;
 mod copy;
 mod dense;
 mod elementwise;
+mod encoding;
 mod epilogue;
 mod gather;
 mod gemm;
@@ -16,6 +17,7 @@ mod launch;
 mod layer_norm;
 mod loss;
 mod matrix;
+mod network;
 mod optimize;
 mod reduce;
 mod scale_add;
@@ -26,6 +28,7 @@ pub(crate) use dense::{
     DenseBackward, DenseForward, DenseHead, Derivative, GradientSink, InputGradient, Layout,
 };
 pub(crate) use elementwise::{Map, Routine, Strided};
+pub(crate) use encoding::{Encode, EncodeBackward, EncodingOperands};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::{Gather, Position, Rows};
 pub(crate) use gemm::{Batch, Gemm};
@@ -33,8 +36,9 @@ pub use gemm::{Engine, Precision};
 pub(crate) use index::{GatherRows, Indices, ScatterAdd, index_out_of_range};
 pub(crate) use launch::Launch;
 pub(crate) use layer_norm::{LayerNormBackward, LayerNormForward};
-pub(crate) use loss::{Divisor, LossWeights, Score, SumWeights, Targets};
+pub(crate) use loss::{Divisor, LossOperands, LossWeights, Score, SumWeights, Targets};
 pub(crate) use matrix::{Gemv, Softmax, Transpose};
+pub(crate) use network::{NetworkEnd, NetworkLayer, NetworkShape, Selection, WholeNetwork};
 pub(crate) use optimize::{
     Advance, Clip, DropoutCounter, Optimize, OptimizerCounter, StepSource, SumSquares, Update,
 };

@@ -18,15 +18,19 @@ impl Execute<Cpu> for Gather {
         };
         // SAFETY: only the batch, its targets and the current step are written, and they overlap nothing.
         unsafe {
-            let first = match self.position {
-                Position::Row(first) => first,
+            let order = self.order.map(|order| order.slice());
+            let rows = match self.position {
+                Position::Row(first) => gather::Gather::ordered(order, first),
                 Position::Cursor { steps, cursor, current } => {
                     let step = steps.slice()[cursor.slice()[0] as usize];
                     current.slice_mut()[0] = step;
-                    step.first_row as usize
+                    gather::Gather::ordered(order, step.first_row as usize)
+                }
+                Position::Random(step) => {
+                    let rows = self.targets.0.rows as u32;
+                    gather::Gather::Random { seed: step.slice()[0].seed, rows }
                 }
             };
-            let rows = gather::Gather { order: self.order.map(|order| order.slice()), first };
             match self.features {
                 Rows::Bytes { values, scale } => {
                     rows.bytes(pool, isa, values.matrix(), scale, self.batch.matrix_mut())

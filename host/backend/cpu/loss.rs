@@ -5,27 +5,30 @@ use warpmill_kernels_cpu::loss;
 
 use super::Cpu;
 use crate::Result;
-use crate::backend::command::{Divisor, Execute, LossWeights, Score, SumWeights, Targets};
+use crate::backend::command::{
+    Divisor, Execute, LossOperands, LossWeights, Score, SumWeights, Targets,
+};
 
 impl Execute<Cpu> for Score {
     unsafe fn execute(&self, cpu: &mut Cpu) -> Result<()> {
-        self.check_class_weights()?;
+        let LossOperands { criterion, targets, weights, divisor, totals, cursor } = self.loss;
+        self.loss.check_class_weights(self.outputs.cols)?;
         // SAFETY: only the gradient, the totals and the cursor are written, and they overlap nothing.
         unsafe {
             let score = loss::Score {
-                criterion: self.criterion,
+                criterion,
                 outputs: self.outputs.matrix(),
-                targets: self.targets.on_cpu(),
-                weights: self.weights.on_cpu(),
+                targets: targets.on_cpu(),
+                weights: weights.on_cpu(),
                 gradient: self.gradient.map(|gradient| gradient.matrix_mut()),
-                mean: match self.divisor {
+                mean: match divisor {
                     Divisor::Rows(rows) => Mean::Scale(Divisor::scale_for(rows)),
                     Divisor::Weight(sum) => Mean::Divisor(sum.slice()[0]),
                 },
-                totals: self.totals.slice_mut(),
+                totals: totals.slice_mut(),
             };
             score.run(&cpu.pool, cpu.isa);
-            if let Some(cursor) = self.cursor {
+            if let Some(cursor) = cursor {
                 cursor.slice_mut()[0] += 1;
             }
         }

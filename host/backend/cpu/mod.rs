@@ -3,12 +3,14 @@
 mod copy;
 mod cores;
 mod dense;
+mod encoding;
 mod gather;
 mod gemm;
 mod index;
 mod layer_norm;
 mod loss;
 mod memory;
+mod network;
 mod operands;
 mod optimize;
 mod scale_add;
@@ -24,6 +26,7 @@ pub(crate) use cores::Cores;
 pub(crate) use dense::panel_width;
 pub use memory::try_to_vec;
 pub(crate) use memory::{allocate, allocations, available_memory, vec_with_room};
+pub(crate) use network::fuses;
 
 /// A CPU stream.
 pub(crate) struct Cpu {

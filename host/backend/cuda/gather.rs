@@ -36,6 +36,7 @@ impl Gather {
         let row_threads = batch.cols.div_ceil(4).next_power_of_two().min(THREADS);
         let (first_row, cursor, steps, current) = match self.position {
             Position::Row(first) => (first, Global::NULL, Global::NULL, Global::NULL),
+            Position::Random(_) => (0, Global::NULL, Global::NULL, Global::NULL),
             Position::Cursor { steps, cursor, current } => {
                 (0, cursor.global(), steps.global(), current.global())
             }
@@ -51,6 +52,10 @@ impl Gather {
             cursor,
             steps,
             current,
+            random: match self.position {
+                Position::Random(step) => step.global(),
+                _ => Global::NULL,
+            },
             row_threads_log2: row_threads.ilog2(),
         };
         // A device's share of a short batch may be empty, and still needs its step.

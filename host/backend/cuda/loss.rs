@@ -6,7 +6,9 @@ use warpmill_kernels_gpu::{Global, loss};
 use super::Cuda;
 use super::launch::optional;
 use crate::Result;
-use crate::backend::command::{Divisor, Execute, LossWeights, Score, SumWeights, Targets};
+use crate::backend::command::{
+    Divisor, Execute, LossOperands, LossWeights, Score, SumWeights, Targets,
+};
 use crate::backend::{MatrixSpan, Span};
 
 impl Execute<Cuda> for Score {
@@ -31,20 +33,21 @@ impl Execute<Cuda> for SumWeights {
 
 impl Score {
     pub(super) fn params(&self) -> Result<loss::Params> {
-        self.check_class_weights()?;
-        let (gradient_scale, divisor) = match self.divisor {
+        let LossOperands { criterion, targets, weights, divisor, totals, cursor } = self.loss;
+        self.loss.check_class_weights(self.outputs.cols)?;
+        let (gradient_scale, divisor) = match divisor {
             Divisor::Rows(rows) => (Divisor::scale_for(rows), Global::NULL),
             Divisor::Weight(sum) => (0.0, sum.global()),
         };
         Ok(loss::Params {
-            criterion: self.criterion,
+            criterion,
             outputs: self.outputs.params()?,
-            targets: self.targets.params(self.weights)?,
+            targets: targets.params(weights)?,
             gradient: optional(self.gradient)?,
             gradient_scale,
             divisor,
-            totals: self.totals.global(),
-            cursor: self.cursor.map_or(Global::NULL, Span::global),
+            totals: totals.global(),
+            cursor: cursor.map_or(Global::NULL, Span::global),
         })
     }
 }

@@ -22,7 +22,7 @@ fn gather_takes_rows_in_order() {
         let results = everywhere(|pool, isa| {
             let (from, mut batch) =
                 (Matrix::new(&bytes, 200, cols, cols), Table::poisoned(rows, cols));
-            Gather { order, first: 99 }.bytes(pool, isa, from, 0.25, batch.view_mut());
+            Gather::ordered(order, 99).bytes(pool, isa, from, 0.25, batch.view_mut());
             [batch.values]
         });
         results.iter().for_each(|(isa, [batch])| assert_close(batch, &expected.values, 0.0, isa));

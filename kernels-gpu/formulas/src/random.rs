@@ -45,6 +45,16 @@ impl Sequence {
     }
 }
 
+/// Which of `rows` is the row numbered `row` of the batch with this `seed`. Each is as likely, and
+/// the draws are independent.
+#[inline(always)]
+pub const fn draw_row(seed: u32, row: u32, rows: u32) -> u32 {
+    // The high word of a 64-by-32-bit product, from its two halves.
+    let bits = mix64((seed as u64) << 32 | row as u64);
+    let low = (bits & 0xffff_ffff) * rows as u64;
+    (((bits >> 32) * rows as u64 + (low >> 32)) >> 32) as u32
+}
+
 #[inline(always)]
 const fn mix64(x: u64) -> u64 {
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -1,10 +1,12 @@
 //! A program with memory for its matrices, and the command that each instruction becomes.
 
+mod network;
+
 use std::ops::Range;
 
 use warpmill_formulas::{Dropout, Rule, Step};
 
-use super::program::{self, Backward, Forward, Operator, Program, Slot};
+use super::program::{self, Backward, Forward, Operator, Options, Program, Slot};
 use super::{Instruction, Mlp, PaddedMatrix, Parameters, Purpose, Scoring, Sink};
 use crate::backend::command::{
     AnyCommand, DenseBackward, DenseForward, DenseHead, Derivative, Epilogue, GradientSink,
@@ -29,8 +31,9 @@ pub(crate) struct Pass {
 /// gradients that the program writes.
 pub(crate) struct Operands<'a> {
     pub parameters: &'a Parameters,
-    pub precision: Precision,
     pub rows: usize,
+    /// Anything but all rows needs [`Program::selects_rows`].
+    pub selection: SelectionOperand<'a>,
     /// Where the rows start in the whole batch, which decides their dropout.
     pub first_row: usize,
     pub step: StepOperand<'a>,
@@ -38,10 +41,20 @@ pub(crate) struct Operands<'a> {
     pub output: Option<MatrixMut<'a, f32>>,
     pub output_gradient: Option<Matrix<'a, f32>>,
     pub input_gradient: Option<MatrixMut<'a, f32>>,
-    /// The forward pass that a backward one continues.
-    pub saved: Option<&'a Pass>,
+    /// The forward pass that a backward one continues, and its step.
+    pub saved: Option<(&'a Pass, StepOperand<'a>)>,
     pub scoring: Option<Scoring<'a>>,
     pub update: Option<UpdateOperands<'a>>,
+}
+
+/// Which rows of the input and the labels are the batch: see [`Selection`].
+///
+/// [`Selection`]: crate::backend::command::Selection
+#[derive(Clone, Copy)]
+pub(crate) enum SelectionOperand<'a> {
+    All,
+    Ordered(Option<View<'a, u32>>),
+    Random,
 }
 
 /// The step's rate and dropout seed, on the device, if the program needs either.
@@ -64,8 +77,11 @@ struct Describer<'a, 'o> {
 
 impl Pass {
     pub fn new(mlp: &Mlp, purpose: Purpose) -> Self {
-        let program = Program::new(&mlp.architecture, &mlp.parameters, purpose);
-        Self { program, matrices: Vec::new(), capacity: None }
+        Self::with_options(mlp, purpose, mlp.options)
+    }
+
+    pub(super) fn with_options(mlp: &Mlp, purpose: Purpose, options: Options) -> Self {
+        Self { program: Program::new(mlp, purpose, options), matrices: Vec::new(), capacity: None }
     }
 
     pub fn capacity(&self) -> usize {
@@ -112,8 +128,8 @@ impl<'a> Operands<'a> {
     pub fn new(mlp: &'a Mlp, rows: usize) -> Self {
         Self {
             parameters: &mlp.parameters,
-            precision: mlp.precision(),
             rows,
+            selection: SelectionOperand::All,
             first_row: 0,
             step: StepOperand::default(),
             input: None,
@@ -128,6 +144,10 @@ impl<'a> Operands<'a> {
 }
 
 impl<'a> StepOperand<'a> {
+    pub fn view(self) -> Result<View<'a, Step>> {
+        given(self.0)
+    }
+
     pub fn describe(self, operation: &mut ListOperation<'a>) -> Result<StepSource> {
         match self.0 {
             Some(step) => operation.read("step", step).map(StepSource::Device),
@@ -170,6 +190,20 @@ impl<'a> Describer<'a, '_> {
                 scoring.describe(self.operation, outputs, gradient)?.into()
             }
             Instruction::Backward(backward) => self.backward(backward)?,
+            Instruction::Encode { ref encoding, input, output } => {
+                self.encode(encoding, input, output)?.into()
+            }
+            Instruction::EncodeBackward {
+                ref encoding,
+                input,
+                delta,
+                input_gradient,
+                accumulate,
+            } => {
+                let gradient = self.write_any(input_gradient)?;
+                self.encode_backward(encoding, [input, delta], gradient, accumulate)?.into()
+            }
+            Instruction::Network(ref network) => self.network(network)?.into(),
         })
     }
 
@@ -207,23 +241,28 @@ impl<'a> Describer<'a, '_> {
             step,
             output,
             slope,
-            precision: self.operands.precision,
+            precision: self.precision(),
         })
     }
 
     fn epilogue(&mut self, forward: Forward) -> Result<Epilogue> {
-        let first_row = self.operands.first_row as u32;
-        let (dropout, step) = match forward.dropout {
-            Some((rate, node)) => (Dropout::new(rate, node, first_row), self.operands.step),
-            None => (Dropout::NONE, StepOperand::default()),
-        };
+        let step = forward.dropout.map(|_| self.operands.step).unwrap_or_default();
         Ok(Epilogue {
             activation: forward.activation,
-            dropout,
+            dropout: self.dropout(forward.dropout),
             step: step.describe(self.operation)?,
             output: self.write(forward.output)?,
             slope: self.write_any(forward.slope)?,
         })
+    }
+
+    fn dropout(&self, dropout: Option<(f32, u32)>) -> Dropout {
+        let first_row = self.operands.first_row as u32;
+        dropout.map_or(Dropout::NONE, |(rate, node)| Dropout::new(rate, node, first_row))
+    }
+
+    fn precision(&self) -> Precision {
+        self.pass.program.options.precision
     }
 
     fn backward(&mut self, backward: Backward) -> Result<AnyCommand> {
@@ -240,7 +279,7 @@ impl<'a> Describer<'a, '_> {
                 layout: self.operands.parameters.buckets[bucket].packing.0,
                 input_gradient,
                 sink,
-                precision: self.operands.precision,
+                precision: self.precision(),
             }
             .into(),
             Operator::LayerNorm { bucket, statistics, .. } => {
@@ -316,7 +355,7 @@ impl<'a> Describer<'a, '_> {
             Slot::OutputGradient => ("output_gradient", given(operands.output_gradient)?),
             Slot::InputGradient => ("input_gradient", given(operands.input_gradient.as_ref())?.0),
             Slot::Own(index) => ("the workspace", own(self.pass, index)?),
-            Slot::Saved(index) => ("the workspace", own(given(operands.saved)?, index)?),
+            Slot::Saved(index) => ("the workspace", own(given(operands.saved)?.0, index)?),
         })
     }
 }

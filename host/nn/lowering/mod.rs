@@ -1,5 +1,7 @@
 //! From a list of nodes to a program. Every choice of fusion is made here.
 //!
+//! - All the dense layers, with the loss and their updates, are one instruction if the device has a
+//!   kernel for their shapes. Its backward pass repeats the forward one, so only the input is kept.
 //! - A residual sum goes into the dense layer before it, if that has no activation or dropout.
 //! - A last dense layer with nothing after its bias goes into the loss.
 //! - An activation's slope is applied by the backward kernel of the node that reads it, and is
@@ -7,11 +9,14 @@
 //! - The gradient along a skip connection is never copied: it is an addend of that same kernel.
 //! - Nothing is computed for frozen parameters, or for what only leads to them.
 
+mod encoding;
+mod network;
+
 use super::program::{
-    Backward, Derivative, Forward, InputGradient, Instruction, Operator, Program, Purpose, Sink,
-    Slot,
+    Backward, Derivative, Forward, InputGradient, Instruction, Network, NetworkEnd, Operator,
+    Options, Program, Purpose, Sink, Slot,
 };
-use super::{Architecture, Node, NodeKind, Parameters};
+use super::{Architecture, Mlp, Node, NodeKind, Parameters};
 
 /// A node, or a dense layer and the sum after it: the work of one forward kernel.
 #[derive(Clone, Copy)]
@@ -23,41 +28,62 @@ struct Stage {
     output: usize,
 }
 
+/// A forward pass, for the loss and the backward pass to go on from.
+struct Trace {
+    input: Slot,
+    stages: Vec<Stage>,
+    /// The nodes after the stages. It has not been emitted, as more may be fused into it.
+    network: Option<Network>,
+}
+
 struct Lowering<'a> {
     architecture: &'a Architecture,
     parameters: &'a Parameters,
     program: Program,
+    first_fused_node: Option<usize>,
     /// [`Slot::Own`], or [`Slot::Saved`] while the forward pass of a backward program is retraced.
     slot: fn(usize) -> Slot,
 }
 
 impl Program {
-    pub(super) fn new(
-        architecture: &Architecture,
-        parameters: &Parameters,
-        purpose: Purpose,
-    ) -> Self {
-        let empty = || Self { purpose, instructions: Vec::new(), widths: Vec::new() };
-        let mut lowering = Lowering { architecture, parameters, program: empty(), slot: Slot::Own };
+    pub(super) fn new(mlp: &Mlp, purpose: Purpose, options: Options) -> Self {
+        let empty = || Self { purpose, options, instructions: Vec::new(), widths: Vec::new() };
+        let mut lowering = Lowering {
+            architecture: &mlp.architecture,
+            parameters: &mlp.parameters,
+            program: empty(),
+            first_fused_node: network::first_fused_node(mlp, options, purpose.has_backward()),
+            slot: Slot::Own,
+        };
         match purpose {
-            Purpose::Predict => drop(lowering.forward(Slot::Input, Some(Slot::Output), false)),
-            Purpose::Forward => drop(lowering.saved_forward()),
-            Purpose::Evaluate => {
-                let stages = lowering.forward(Slot::Input, None, false);
-                lowering.score(&stages, None);
+            Purpose::Predict => {
+                let trace = lowering.forward(Slot::Input, Some(Slot::Output), false);
+                lowering.program.instructions.extend(trace.network.map(Instruction::Network));
             }
+            Purpose::Forward => drop(lowering.saved_forward()),
+            Purpose::Evaluate => match lowering.forward(Slot::Input, None, false) {
+                Trace { network: Some(network), .. } => {
+                    lowering.emit(Instruction::Network(network))
+                }
+                Trace { stages, .. } => lowering.score(&stages, None),
+            },
             Purpose::Backward { sink, to_input } => {
                 lowering.slot = Slot::Saved;
-                let stages = lowering.saved_forward();
+                let mut trace = lowering.saved_forward();
                 (lowering.program, lowering.slot) = (empty(), Slot::Own);
-                lowering.backward(&stages, Slot::OutputGradient, sink, to_input);
+                if let Some(network) = &mut trace.network {
+                    network.end = NetworkEnd::OutputGradient(Slot::OutputGradient);
+                }
+                lowering.backward(trace, Some(Slot::OutputGradient), sink, to_input);
             }
             Purpose::Train { sink, weighted } => {
                 lowering.program.instructions.extend(weighted.then_some(Instruction::SumWeights));
-                let stages = lowering.forward(Slot::Input, None, true);
-                let gradient = lowering.matrix(architecture.outputs());
-                lowering.score(&stages, Some(gradient));
-                lowering.backward(&stages, gradient, sink, false);
+                let trace = lowering.forward(Slot::Input, None, true);
+                let gradient = trace.network.is_none().then(|| lowering.matrix(mlp.outputs()));
+                if gradient.is_some() {
+                    lowering.score(&trace.stages, gradient);
+                }
+                lowering.backward(trace, gradient, sink, false);
             }
         }
         lowering.program
@@ -65,28 +91,40 @@ impl Program {
 }
 
 impl Lowering<'_> {
-    /// The caller may change its input before the backward pass, so this works from a copy.
-    fn saved_forward(&mut self) -> Vec<Stage> {
+    /// The caller may change its input before the backward pass, so this keeps a copy.
+    fn saved_forward(&mut self) -> Trace {
         let copy = self.matrix(self.architecture.inputs());
-        self.emit(Instruction::Forward(Forward {
-            node: self.architecture.name(0),
-            operator: Operator::IDENTITY,
-            input: Slot::Input,
-            addend: None,
-            activation: crate::Activation::Identity,
-            dropout: None,
-            output: copy,
-            slope: None,
-        }));
-        self.forward(copy, Some(Slot::Output), true)
+        let network_copies = self.first_fused_node == Some(0);
+        if !network_copies {
+            self.emit(Instruction::Forward(Forward {
+                node: self.architecture.name(0),
+                operator: Operator::IDENTITY,
+                input: Slot::Input,
+                addend: None,
+                activation: crate::Activation::Identity,
+                dropout: None,
+                output: copy,
+                slope: None,
+            }));
+        }
+        let trace = self.forward(copy, Some(Slot::Output), true);
+        if let Some(mut network) = trace.network.clone() {
+            if network_copies {
+                (network.input, network.input_copy) = (Slot::Input, Some(copy));
+            }
+            self.emit(Instruction::Network(network));
+        }
+        trace
     }
 
     /// With no `output`, the last activation is the program's own.
-    fn forward(&mut self, input: Slot, output: Option<Slot>, trains: bool) -> Vec<Stage> {
+    fn forward(&mut self, input: Slot, output: Option<Slot>, trains: bool) -> Trace {
         let nodes = self.architecture.nodes();
-        let (mut stages, mut values) = (Vec::new(), vec![input; nodes.len() + 1]);
-        let mut first = 0;
-        while first < nodes.len() {
+        let end = self.first_fused_node.unwrap_or(nodes.len());
+        let encoded = if end > 0 { self.encode(input) } else { input };
+        let (mut stages, mut values) = (Vec::new(), vec![encoded; nodes.len() + 1]);
+        let mut first = self.architecture.encoders().len();
+        while first < end {
             let last = first + usize::from(self.absorbs_sum(first));
             let Node { kind, activation, dropout } = nodes[last];
             let (width, is_output) = (self.architecture.width(last + 1), last + 1 == nodes.len());
@@ -112,7 +150,8 @@ impl Lowering<'_> {
             stages.push(Stage { forward, input: first, addend, output: last + 1 });
             first = last + 1;
         }
-        stages
+        let network = (end < nodes.len()).then(|| self.network(end, values[end], output, trains));
+        Trace { input, stages, network }
     }
 
     /// Whether this node is a dense layer whose output only the residual sum after it needs.
@@ -131,7 +170,7 @@ impl Lowering<'_> {
                 Operator::LayerNorm { bucket, epsilon, statistics: trains.then(|| self.matrix(2)) }
             }
             (NodeKind::Scale, bucket) => Operator::Scale { bucket },
-            (NodeKind::Add { .. }, _) | (_, None) => Operator::IDENTITY,
+            (NodeKind::Add { .. } | NodeKind::Encode(_), _) | (_, None) => Operator::IDENTITY,
         }
     }
 
@@ -148,14 +187,32 @@ impl Lowering<'_> {
         }
     }
 
-    /// `gradient` is the loss's, with respect to the network's output.
-    fn backward(&mut self, stages: &[Stage], gradient: Slot, sink: Sink, to_input: bool) {
+    /// `gradient` is the loss's, with respect to the output, unless a whole network has the loss.
+    fn backward(&mut self, trace: Trace, gradient: Option<Slot>, sink: Sink, to_input: bool) {
+        let gradient = match trace.network {
+            Some(network) => self.network_backward(network, sink, to_input),
+            None => gradient,
+        };
+        if let Some(gradient) = gradient {
+            let delta = self.stages_backward(&trace.stages, gradient, sink, to_input);
+            self.encode_backward(trace.input, delta, sink, to_input);
+        }
+    }
+
+    /// From the gradient of the last stage's output to that of the first one's input, if wanted.
+    fn stages_backward(
+        &mut self,
+        stages: &[Stage],
+        gradient: Slot,
+        sink: Sink,
+        to_input: bool,
+    ) -> Slot {
         let activations = self.architecture.nodes().len() + 1;
         // Whether anything needs an activation's gradient, and the slope that it then passes through.
-        let mut wanted = vec![to_input; activations];
+        let wanted: Vec<_> =
+            (0..activations).map(|it| to_input || self.trains_before(it)).collect();
         let mut derivatives = vec![Derivative::ONE; activations];
-        for &Stage { forward, input, output, .. } in stages {
-            wanted[output] = wanted[input] || self.trains(forward.operator);
+        for &Stage { forward, output, .. } in stages {
             derivatives[output] = forward
                 .slope
                 .map_or(Derivative::FromOutput(forward.activation), Derivative::Stored);
@@ -163,10 +220,7 @@ impl Lowering<'_> {
         // The sum so far of the gradients that reach each activation along skip connections.
         let mut skipped: Vec<Option<Slot>> = vec![None; activations];
 
-        let last = stages[stages.len() - 1];
-        if !wanted[last.output] {
-            return;
-        }
+        let Some(&last) = stages.last().filter(|last| wanted[last.output]) else { return gradient };
         let mut delta = self.pass_through(last, gradient, None, derivatives[last.output]);
         for &stage in stages.iter().rev().take_while(|stage| wanted[stage.output]) {
             let Stage { forward: Forward { node, operator, input, .. }, .. } = stage;
@@ -178,18 +232,17 @@ impl Lowering<'_> {
             if operator == Operator::IDENTITY && (addend, derivative) == (None, Derivative::ONE) {
                 continue;
             }
-            let input_gradient = wanted[stage.input].then(|| {
-                let delta = match stage.input {
-                    0 => Slot::InputGradient,
-                    activation => self.matrix(self.architecture.width(activation)),
-                };
-                InputGradient { delta, addend, derivative }
+            let input_gradient = wanted[stage.input].then(|| InputGradient {
+                delta: self.gradient_of(stage.input),
+                addend,
+                derivative,
             });
             let sink = self.trains(operator).then_some(sink);
             let backward = Backward { node, operator, input, delta, input_gradient, sink };
             self.emit(Instruction::Backward(backward));
             delta = input_gradient.map_or(delta, |gradient| gradient.delta);
         }
+        delta
     }
 
     /// `(delta + addend) * derivative`, as wide as `stage`'s output. The derivative is not one that
@@ -218,6 +271,21 @@ impl Lowering<'_> {
 
     fn trains(&self, operator: Operator) -> bool {
         operator.bucket().is_some_and(|bucket| self.parameters.trains(bucket))
+    }
+
+    /// Whether any parameter trains that the activation numbered `activation` depends on.
+    fn trains_before(&self, activation: usize) -> bool {
+        let buckets = self.parameters.buckets.iter().enumerate();
+        let mut before = buckets.take_while(|(_, bucket)| bucket.node < activation);
+        before.any(|(index, _)| self.parameters.trains(index))
+    }
+
+    /// A place for the gradient of the activation numbered `activation`.
+    fn gradient_of(&mut self, activation: usize) -> Slot {
+        match activation {
+            0 => Slot::InputGradient,
+            _ => self.matrix(self.architecture.width(activation)),
+        }
     }
 
     fn matrix(&mut self, width: usize) -> Slot {
