@@ -1,12 +1,14 @@
 //! Loss, accuracy and the loss's gradient, a row at a time.
 
+use std::slice;
+
 use warpmill_formulas::math::exp;
 use warpmill_formulas::weighting::{Mean, RowWeight, TOTALS, binary_class_weight};
 use warpmill_formulas::{Criterion, Softmax};
 
 use crate::partition::TaskPartition;
 use crate::simd::MAX_LANES;
-use crate::{Isa, Matrix, MatrixMut, Pool};
+use crate::{Isa, Matrix, MatrixMut, Pool, Selection};
 
 /// What scoring one output costs, in multiply-adds.
 const OUTPUT_WORK: usize = 20;
@@ -98,41 +100,53 @@ impl Score<'_> {
         let partition = TaskPartition::flushing(pool, isa, rows * cols * OUTPUT_WORK);
         partition.for_each_range(rows, 1, &|rows| {
             // SAFETY: the tasks' rows are disjoint.
-            let (mut totals, mut gradient) = unsafe {
+            let (totals, gradient) = unsafe {
+                let totals = totals.part(rows.clone(), 0..TOTALS).at(0, 0);
                 let gradient = gradient.as_ref().map(|all| all.part(rows.clone(), 0..cols));
-                (totals.part(rows.clone(), 0..TOTALS), gradient)
+                (slice::from_raw_parts_mut(totals, rows.len() * TOTALS), gradient)
             };
-            isa.vectorize(
-                #[inline(always)]
-                move || {
-                    for (at, row) in rows.enumerate() {
-                        let (weight, class_weight) =
-                            (weights.of_row(row), weights.of_target(targets, row));
-                        let (outputs, scale) = (outputs.row(row), weight.gradient_scale(mean));
-                        let mut gradient = gradient.as_mut().map(|gradient| gradient.row(at));
-                        if scale == 0.0 {
-                            gradient.take().unwrap_or_default().fill(0.0);
-                        }
-                        let (loss, hit) = match targets {
-                            Targets::Classes(classes) => {
-                                let class = classes.row(row)[0] as usize;
-                                classify(criterion, outputs, class, weights, gradient, scale)
-                            }
-                            Targets::Values(values) => {
-                                let scale = scale * class_weight;
-                                let (loss, hit) =
-                                    compare(criterion, outputs, values.row(row), gradient, scale);
-                                (loss * f64::from(class_weight), hit)
-                            }
-                        };
-                        let terms = [loss, hit, class_weight.into(), 1.0];
-                        for (total, term) in totals.row(at).iter_mut().zip(terms) {
-                            *total += weight.weigh(term);
-                        }
-                    }
-                },
-            );
+            let outputs = outputs.part(rows.clone(), 0..cols);
+            let part = Score { criterion, outputs, targets, weights, gradient, mean, totals };
+            part.run_selected(isa, Selection::ALL, rows.start);
         });
+    }
+
+    /// Scores, on this thread, outputs that are a batch's rows from `first` on. `selection` finds
+    /// their targets and weights.
+    pub(crate) fn run_selected(self, isa: Isa, selection: Selection<'_>, first: usize) {
+        let Self { criterion, outputs, targets, weights, mut gradient, mean, totals } = self;
+        let (totals, _) = totals.as_chunks_mut::<TOTALS>();
+        isa.vectorize(
+            #[inline(always)]
+            move || {
+                for at in 0..outputs.rows {
+                    let row = selection.get(first + at);
+                    let (weight, class_weight) =
+                        (weights.of_row(row), weights.of_target(targets, row));
+                    let (outputs, scale) = (outputs.row(at), weight.gradient_scale(mean));
+                    let mut gradient = gradient.as_mut().map(|gradient| gradient.row(at));
+                    if scale == 0.0 {
+                        gradient.take().unwrap_or_default().fill(0.0);
+                    }
+                    let (loss, hit) = match targets {
+                        Targets::Classes(classes) => {
+                            let class = classes.row(row)[0] as usize;
+                            classify(criterion, outputs, class, weights, gradient, scale)
+                        }
+                        Targets::Values(values) => {
+                            let scale = scale * class_weight;
+                            let (loss, hit) =
+                                compare(criterion, outputs, values.row(row), gradient, scale);
+                            (loss * f64::from(class_weight), hit)
+                        }
+                    };
+                    let terms = [loss, hit, class_weight.into(), 1.0];
+                    for (total, term) in totals[at].iter_mut().zip(terms) {
+                        *total += weight.weigh(term);
+                    }
+                }
+            },
+        );
     }
 }
 

@@ -6,10 +6,10 @@
 use std::ops::Range;
 use std::slice;
 
-use crate::dense::{GradientSink, Layout, Sinks};
+use crate::dense::{GradientSink, Layout, PartialSums, Sinks};
 use crate::partition::{Cut, TaskPartition, pieces};
 use crate::scratch::ScratchLayout;
-use crate::simd::{MAX_LANES, with_vector};
+use crate::simd::MAX_LANES;
 use crate::{OutOfMemory, Scratch};
 
 /// The elements in a tile. Four operands of this size fill a first-level cache of 32 KB.
@@ -87,28 +87,10 @@ pub(crate) fn backward(
         pieces(parts.get(part), tile_rows(cols)).for_each(|rows| job(rows, parameters, Some(sums)));
     });
 
-    partition.for_each_range(layout.panel, TILE_LEN, &|cols| {
-        for (tensor, sink) in [sinks.weight, sinks.bias].iter().enumerate() {
-            let (Some(sink), offset) = (sink, layout.offset(0, tensor) + cols.start) else {
-                continue;
-            };
-            let start = |part: usize| memory.get(partials, 0).wrapping_add(part * len + offset);
-            // SAFETY: every part was filled, these columns of them and of the parameters are this
-            // task's, and `isa` proves its own vector.
-            unsafe {
-                let total = slice::from_raw_parts_mut(start(0), cols.len());
-                partition.isa.vectorize(
-                    #[inline(always)]
-                    || {
-                        for part in 1..count {
-                            let sums = slice::from_raw_parts(start(part), cols.len());
-                            total.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
-                        }
-                    },
-                );
-                with_vector!(partition.isa, V = F32 => sink.put_slice::<V>(offset, total));
-            }
-        }
+    partition.for_each_range(len, TILE_LEN, &|range| {
+        let parts = PartialSums { first: memory.get(partials, 0), stride: len, count };
+        // SAFETY: every part was filled, and this range of them and of the parameters is this task's.
+        unsafe { sinks.put_total(partition.isa, layout, range, parts) };
     });
     Ok(())
 }

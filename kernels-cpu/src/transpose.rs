@@ -54,7 +54,7 @@ pub fn transpose<T: Real>(pool: &Pool, isa: Isa, x: Option<Matrix<'_, T>>, out: 
 }
 
 /// `to = fromᵀ`.
-fn tile<T: Real>(isa: Isa, from: Matrix<'_, T>, to: MatrixMut<'_, T>) {
+pub(crate) fn tile<T: Real>(isa: Isa, from: Matrix<'_, T>, to: MatrixMut<'_, T>) {
     assert_eq!(to.shape(), (from.cols, from.rows));
     // SAFETY: the shapes fit, `isa` proves the instructions, and the lanes are of type `T`.
     unsafe {

@@ -2,6 +2,7 @@
 
 use warpmill_formulas::weighting::Mean;
 use warpmill_kernels_cpu::loss;
+use warpmill_kernels_cpu::network::Objective;
 
 use super::Cpu;
 use crate::Result;
@@ -11,28 +12,49 @@ use crate::backend::command::{
 
 impl Execute<Cpu> for Score {
     unsafe fn execute(&self, cpu: &mut Cpu) -> Result<()> {
-        let LossOperands { criterion, targets, weights, divisor, totals, cursor } = self.loss;
         self.loss.check_class_weights(self.outputs.cols)?;
         // SAFETY: only the gradient, the totals and the cursor are written, and they overlap nothing.
         unsafe {
-            let score = loss::Score {
-                criterion,
-                outputs: self.outputs.matrix(),
-                targets: targets.on_cpu(),
-                weights: weights.on_cpu(),
-                gradient: self.gradient.map(|gradient| gradient.matrix_mut()),
-                mean: match divisor {
+            let Objective { criterion, targets, weights, mean, totals } = self.loss.on_cpu();
+            let outputs = self.outputs.matrix();
+            let gradient = self.gradient.map(|gradient| gradient.matrix_mut());
+            let score =
+                loss::Score { criterion, outputs, targets, weights, gradient, mean, totals };
+            score.run(&cpu.pool, cpu.isa);
+            self.loss.advance_on_cpu();
+        }
+        Ok(())
+    }
+}
+
+impl LossOperands {
+    /// # Safety
+    /// They belong to the CPU command being executed, which has no other live view of the totals.
+    pub(super) unsafe fn on_cpu<'a>(self) -> Objective<'a> {
+        // SAFETY: the command writes the totals, and only reads the rest.
+        unsafe {
+            Objective {
+                criterion: self.criterion,
+                targets: self.targets.on_cpu(),
+                weights: self.weights.on_cpu(),
+                mean: match self.divisor {
                     Divisor::Rows(rows) => Mean::Scale(Divisor::scale_for(rows)),
                     Divisor::Weight(sum) => Mean::Divisor(sum.slice()[0]),
                 },
-                totals: totals.slice_mut(),
-            };
-            score.run(&cpu.pool, cpu.isa);
-            if let Some(cursor) = cursor {
-                cursor.slice_mut()[0] += 1;
+                totals: self.totals.slice_mut(),
             }
         }
-        Ok(())
+    }
+
+    /// Adds one to the cursor.
+    ///
+    /// # Safety
+    /// They belong to the CPU command being executed.
+    pub(super) unsafe fn advance_on_cpu(self) {
+        if let Some(cursor) = self.cursor {
+            // SAFETY: the command writes the cursor, and it overlaps nothing.
+            unsafe { cursor.slice_mut()[0] += 1 };
+        }
     }
 }
 

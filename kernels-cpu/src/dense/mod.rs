@@ -14,7 +14,7 @@ mod sparse_forward;
 
 pub use backward::{Backward, Derivative, GradientSink, InputGradient};
 pub use forward::Forward;
-pub(crate) use sink::Sinks;
+pub(crate) use sink::{PartialSums, Sinks};
 
 use crate::gemm::product::Panels;
 use crate::simd::{MAX_LANES, Vector, with_vector};
@@ -58,8 +58,13 @@ impl Layout {
     }
 
     #[inline(always)]
-    fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.inputs + usize::from(self.bias)
+    }
+
+    /// The parameters, with their padding.
+    pub(crate) fn len(&self) -> usize {
+        self.offset(self.panels(), 0)
     }
 
     fn panels(&self) -> usize {

@@ -1,10 +1,14 @@
 //! Where the tasks of a backward pass put their parts of the parameters' gradient.
 
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice;
 
 use super::{GradientSink, Layout};
+use crate::Isa;
 use crate::optimize::Updater;
-use crate::simd::{self, Vector};
+use crate::rows::TILE_LEN;
+use crate::simd::{self, Vector, with_vector};
 
 /// A [`GradientSink`] that tasks can share. Offsets count from the start of the layer's buffer.
 #[derive(Clone, Copy)]
@@ -52,6 +56,51 @@ impl<'a> Sinks<'a> {
         };
         Self { parameters, weight, bias: bias.filter(|_| layout.bias) }
     }
+
+    /// Adds up the `parts` in order, and puts the total as the gradient of the parameters in `range`.
+    ///
+    /// # Safety
+    /// The parts hold sums in `layout`. No other thread uses that range of them or of the parameters.
+    pub unsafe fn put_total(
+        &self,
+        isa: Isa,
+        layout: Layout,
+        range: Range<usize>,
+        parts: PartialSums,
+    ) {
+        let mut start = range.start;
+        while start < range.end {
+            let (tensor, end) = layout.tensor_at(start);
+            let len = (end.min(range.end) - start).min(TILE_LEN);
+            if let Some(sink) = [&self.weight, &self.bias][tensor] {
+                // SAFETY: the caller vouches for the range, and `isa` proves its own vector.
+                unsafe {
+                    let total = slice::from_raw_parts_mut(parts.first.add(start), len);
+                    isa.vectorize(
+                        #[inline(always)]
+                        || {
+                            for part in 1..parts.count {
+                                let sums = parts.first.add(part * parts.stride + start);
+                                let sums = slice::from_raw_parts(sums, len);
+                                total.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+                            }
+                        },
+                    );
+                    with_vector!(isa, V = F32 => sink.put_slice::<V>(start, total));
+                }
+            }
+            start += len;
+        }
+    }
+}
+
+/// The gradients of `count` parts of a batch, which lie `stride` elements apart.
+#[derive(Clone, Copy)]
+pub(crate) struct PartialSums {
+    /// The first part, which is overwritten with the total.
+    pub first: *mut f32,
+    pub stride: usize,
+    pub count: usize,
 }
 
 /// What takes one tensor's gradient.
@@ -108,7 +157,7 @@ impl Sink<'_> {
                     gradient.add(offset).copy_from_nonoverlapping(sums.as_ptr(), sums.len())
                 }
                 Self::Store { gradient, accumulate: true, .. } => {
-                    let stored = std::slice::from_raw_parts_mut(gradient.add(offset), sums.len());
+                    let stored = slice::from_raw_parts_mut(gradient.add(offset), sums.len());
                     V::enter(
                         #[inline(always)]
                         move || stored.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum),

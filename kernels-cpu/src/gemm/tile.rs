@@ -72,20 +72,7 @@ unsafe fn sized<V: Vector, const M: usize, const N: usize>(
             #[inline(always)]
             move || {
                 let (rows, cols) = c.shape();
-                let Factors { mut a, a_row_stride, a_depth_stride, mut b, b_depth_stride, depth } =
-                    *factors;
-                let mut sums = [[V::zero(); N]; M];
-                for _ in 0..depth {
-                    let b_row = V::load_many::<N>(b);
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let row = if row == M - 1 { rows - 1 } else { row };
-                        let factor = V::splat(*a.add(row * a_row_stride));
-                        for (sum, b) in sums.iter_mut().zip(b_row) {
-                            *sum = factor.mul_add(b, *sum);
-                        }
-                    }
-                    (a, b) = (a.wrapping_add(a_depth_stride), b.wrapping_add(b_depth_stride));
-                }
+                let sums = sums::<V, M, N>(factors, rows);
                 if rows == M && cols == N * V::LANES {
                     store(sums, alpha, beta, c, (M, N * V::LANES));
                 } else {
@@ -93,6 +80,34 @@ unsafe fn sized<V: Vector, const M: usize, const N: usize>(
                 }
             },
         );
+    }
+}
+
+/// `a * b` for `M` rows of `N` vectors. If `rows` is `M - 1`, the last repeats the one before.
+///
+/// # Safety
+/// The processor has `V`, and `factors` are valid for `rows` rows of `N` vectors.
+#[inline(always)]
+pub(crate) unsafe fn sums<V: Vector, const M: usize, const N: usize>(
+    factors: &Factors<V::Element>,
+    rows: usize,
+) -> [[V; N]; M] {
+    let Factors { mut a, a_row_stride, a_depth_stride, mut b, b_depth_stride, depth } = *factors;
+    // SAFETY: the same contract.
+    unsafe {
+        let mut sums = [[V::zero(); N]; M];
+        for _ in 0..depth {
+            let b_row = V::load_many::<N>(b);
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let row = if row == M - 1 { rows - 1 } else { row };
+                let factor = V::splat(*a.add(row * a_row_stride));
+                for (sum, b) in sums.iter_mut().zip(b_row) {
+                    *sum = factor.mul_add(b, *sum);
+                }
+            }
+            (a, b) = (a.wrapping_add(a_depth_stride), b.wrapping_add(b_depth_stride));
+        }
+        sums
     }
 }
 

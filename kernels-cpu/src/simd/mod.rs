@@ -46,6 +46,13 @@ pub(crate) trait Vector: Copy {
         unsafe { Self::splat(Self::Element::ZERO) }
     }
 
+    /// The compiler makes a plain addition of this.
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        // SAFETY: `self` proves the instruction set.
+        self.mul_add(unsafe { Self::splat(Self::Element::ONE) }, other)
+    }
+
     /// Loads `N` consecutive vectors.
     #[inline(always)]
     unsafe fn load_many<const N: usize>(from: *const Self::Element) -> [Self; N] {
@@ -69,13 +76,16 @@ pub(crate) trait Vector: Copy {
     }
 }
 
-/// What the kernels that skip zeros need from a vector of `f32`.
+/// What the dense layers' kernels need from a vector of `f32`.
 pub(crate) trait Compress: Vector<Element = f32> {
     /// The sum of the lanes.
     fn sum(self) -> f32;
 
     /// A bit for each lane that is not zero. NaN is not zero.
     fn nonzero(self) -> u32;
+
+    /// `self`, but zero in the lanes where `test` is zero or less. NaN is neither.
+    fn where_positive(self, test: Self) -> Self;
 
     /// Writes the lanes whose bits are in `kept` next to each other, unchanged, and counts them.
     ///

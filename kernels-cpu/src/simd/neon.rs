@@ -144,6 +144,15 @@ impl Compress for F32 {
     }
 
     #[inline(always)]
+    fn where_positive(self, test: Self) -> Self {
+        // SAFETY: they need only NEON.
+        unsafe {
+            let kept = vbicq_u32(vreinterpretq_u32_f32(self.0), vclezq_f32(test.0));
+            Self(vreinterpretq_f32_u32(kept))
+        }
+    }
+
+    #[inline(always)]
     unsafe fn compress(self, kept: u32, to: *mut f32) -> usize {
         let kept = kept as usize % 16;
         // SAFETY: an entry of the table is a whole vector, and the caller vouches for the room.

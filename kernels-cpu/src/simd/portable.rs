@@ -98,6 +98,11 @@ impl Compress for F32 {
     }
 
     #[inline(always)]
+    fn where_positive(self, test: Self) -> Self {
+        Self(array::from_fn(|lane| if test.0[lane] <= 0.0 { 0.0 } else { self.0[lane] }))
+    }
+
+    #[inline(always)]
     unsafe fn compress(self, kept: u32, to: *mut f32) -> usize {
         let mut count = 0;
         for (lane, value) in self.0.into_iter().enumerate() {

@@ -124,6 +124,15 @@ pub(crate) mod avx512 {
         }
 
         #[inline(always)]
+        fn where_positive(self, test: Self) -> Self {
+            // SAFETY: `self` proves the instruction set.
+            unsafe {
+                let kept = _mm512_cmp_ps_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_ps());
+                Self(_mm512_maskz_mov_ps(kept, self.0))
+            }
+        }
+
+        #[inline(always)]
         unsafe fn compress(self, kept: u32, to: *mut f32) -> usize {
             // Compressing straight to memory is microcoded on AMD, and the zeroing form waits there
             // for the register that it overwrites.
@@ -201,6 +210,15 @@ pub(crate) mod avx2 {
             // SAFETY: `self` proves the instruction set.
             unsafe {
                 _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_NEQ_UQ>(self.0, _mm256_setzero_ps())) as u32
+            }
+        }
+
+        #[inline(always)]
+        fn where_positive(self, test: Self) -> Self {
+            // SAFETY: `self` proves the instruction set.
+            unsafe {
+                let kept = _mm256_cmp_ps::<_CMP_NLE_UQ>(test.0, _mm256_setzero_ps());
+                Self(_mm256_and_ps(kept, self.0))
             }
         }
 

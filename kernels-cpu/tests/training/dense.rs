@@ -12,7 +12,7 @@ use warpmill_kernels_cpu::{Isa, Pool, Scratch};
 use crate::support::{Table, assert_close, everywhere};
 
 const TOLERANCE: f64 = 5e-5;
-const STEP: Step = Step { rate: 0.1, epsilon: 1e-3, shrink: 0.99, seed: 7, first_row: 0 };
+pub const STEP: Step = Step { rate: 0.1, epsilon: 1e-3, shrink: 0.99, seed: 7, first_row: 0 };
 
 /// Rows, inputs, outputs, and the share of inputs that are not zero.
 fn cases() -> impl Iterator<Item = (usize, usize, usize, f64)> {
@@ -40,10 +40,10 @@ fn layout(isa: Isa, inputs: usize, outputs: usize) -> Layout {
 }
 
 /// A row for each input and one for the bias, in panels.
-fn in_panels<T: warpmill_formulas::Real>(weights: &Table<T>, layout: Layout) -> Vec<T> {
+pub fn in_panels<T: warpmill_formulas::Real>(weights: &Table<T>, layout: Layout) -> Vec<T> {
     let mut values = Vec::new();
     for first in (0..layout.outputs).step_by(layout.panel) {
-        for input in 0..=layout.inputs {
+        for input in 0..layout.inputs + usize::from(layout.bias) {
             let weight = |output| {
                 T::of(if output < layout.outputs { weights.get(input, output) } else { 0.0 })
             };
@@ -53,7 +53,7 @@ fn in_panels<T: warpmill_formulas::Real>(weights: &Table<T>, layout: Layout) -> 
     values
 }
 
-fn rule(kind: RuleKind) -> Rule {
+pub fn rule(kind: RuleKind) -> Rule {
     Rule {
         kind,
         first_decay: 0.9,

@@ -2,6 +2,7 @@
 
 mod dense;
 mod gemm;
+mod network;
 mod nodes;
 mod rows;
 mod support;

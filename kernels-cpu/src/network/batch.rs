@@ -1,0 +1,122 @@
+//! A block's traffic with the caller's memory: its inputs, and what the last layer ends in.
+
+use std::ops::Range;
+
+use warpmill_formulas::weighting::TOTALS;
+
+use super::plan::Plan;
+use super::{End, Network, Objective};
+use crate::loss::{Score, Targets};
+use crate::pool::SharedPtr;
+use crate::simd::prefetch;
+use crate::{Isa, Matrix, MatrixMut};
+
+/// A [`Network`] whose shapes agree, and of whose rows each task has its own.
+pub(super) struct Batch<'a> {
+    pub network: Network<'a>,
+    /// The objective's totals, if there is one.
+    totals: SharedPtr<f64>,
+}
+
+impl<'a> Batch<'a> {
+    /// # Panics
+    /// The shapes do not agree.
+    pub fn new(mut network: Network<'a>, plan: &Plan<'_>) -> Self {
+        let Network { rows, input, ref input_copy, ref input_gradient, .. } = network;
+        let (inputs, outputs) = (plan.stages[0].layout.inputs, plan.last().layout.outputs);
+        assert_eq!(input.cols, inputs);
+        assert!(input_copy.as_ref().is_none_or(|copy| copy.shape() == (rows, input.cols)));
+        assert!(input_gradient.as_ref().is_none_or(|gradient| gradient.shape() == (rows, inputs)));
+        let mut totals: &mut [f64] = &mut [];
+        match &mut network.end {
+            End::Output(output) => assert_eq!(output.shape(), (rows, outputs)),
+            End::OutputGradient(gradient) => assert_eq!(gradient.shape(), (rows, outputs)),
+            End::Loss(objective) => {
+                totals = std::mem::take(&mut objective.totals);
+                assert!(totals.len() / TOTALS >= rows);
+            }
+        }
+        Self { network, totals: SharedPtr(totals.as_mut_ptr()) }
+    }
+
+    /// Asks for what `rows` will read.
+    pub fn prefetch(&self, rows: Range<usize>) {
+        let Network { input, selection, ref end, .. } = self.network;
+        for row in rows {
+            let source = selection.get(row);
+            // A row may straddle one line more than its length suggests.
+            prefetch(input.at(source, 0), input.cols);
+            prefetch(input.at(source, input.cols - 1), 1);
+            match *end {
+                End::Loss(Objective { targets: Targets::Classes(classes), .. }) => {
+                    prefetch(classes.at(source, 0), 1);
+                }
+                End::Loss(Objective { targets: Targets::Values(values), .. }) => {
+                    prefetch(values.at(source, 0), values.cols);
+                }
+                End::Output(_) | End::OutputGradient(_) => {}
+            }
+        }
+    }
+
+    /// Fills `to` with the first layer's input.
+    ///
+    /// # Safety
+    /// `rows` are this task's.
+    pub unsafe fn read_input(&self, rows: Range<usize>, mut to: MatrixMut<'_, f32>) {
+        let Network { input, selection, ref input_copy, .. } = self.network;
+        for (at, row) in rows.clone().enumerate() {
+            to.row(at).copy_from_slice(input.row(selection.get(row)));
+        }
+        if let Some(input_copy) = input_copy {
+            // SAFETY: the caller's promise.
+            unsafe { write_rows(to.shared(), input_copy, rows) };
+        }
+    }
+
+    /// Takes the last layer's `outputs`, and gives the loss's gradient with respect to them.
+    ///
+    /// # Safety
+    /// `rows` are this task's.
+    pub unsafe fn finish(
+        &self,
+        isa: Isa,
+        rows: Range<usize>,
+        outputs: Matrix<'_, f32>,
+        gradient: Option<MatrixMut<'_, f32>>,
+    ) {
+        match self.network.end {
+            // SAFETY: the caller's promise.
+            End::Output(ref all) => unsafe { write_rows(outputs, all, rows) },
+            End::OutputGradient(all) => {
+                let Some(mut gradient) = gradient else { return };
+                for (at, row) in rows.enumerate() {
+                    gradient.row(at).copy_from_slice(all.row(row));
+                }
+            }
+            End::Loss(Objective { criterion, targets, weights, mean, .. }) => {
+                // SAFETY: `new` checked that these rows have totals, and they are this task's.
+                let totals = unsafe {
+                    let start = self.totals.get().add(rows.start * TOTALS);
+                    std::slice::from_raw_parts_mut(start, rows.len() * TOTALS)
+                };
+                let score = Score { criterion, outputs, targets, weights, gradient, mean, totals };
+                score.run_selected(isa, self.network.selection, rows.start);
+            }
+        }
+    }
+}
+
+/// Copies `block` to `rows` of `all`.
+///
+/// # Safety
+/// No other task uses those rows.
+pub(super) unsafe fn write_rows(
+    block: Matrix<'_, f32>,
+    all: &MatrixMut<'_, f32>,
+    rows: Range<usize>,
+) {
+    // SAFETY: the caller's promise.
+    let mut to = unsafe { all.part(rows, 0..block.cols) };
+    (0..block.rows).for_each(|row| to.row(row).copy_from_slice(block.row(row)));
+}
