@@ -1,7 +1,36 @@
 //! Parsers for the library's enums, whose names are the flags' values.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use warpmill::{Activation, Loss};
+use serde::Serialize;
+use warpmill::{Activation, Device, Loss, Precision};
+
+use crate::console::notice;
+
+/// The value of `--precision`.
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PrecisionChoice {
+    #[default]
+    F32,
+    Tf32,
+    Bf16,
+}
+
+impl PrecisionChoice {
+    /// The precision, after a warning if one of `devices` lacks it.
+    pub fn on(self, devices: &[Device]) -> Precision {
+        let precision = match self {
+            Self::F32 => Precision::F32,
+            Self::Tf32 => Precision::Tf32,
+            Self::Bf16 => Precision::Bf16,
+        };
+        if let Some(device) = devices.iter().find(|device| !device.supports(precision)) {
+            let name = format!("{precision:?}").to_lowercase();
+            notice!("warning: {device} has no tensor cores for {name}, so it computes in f32");
+        }
+        precision
+    }
+}
 
 pub fn activation() -> impl TypedValueParser<Value = Activation> {
     by_name(Activation::ALL, Activation::name, &[("leaky-relu", "leaky_relu")])

@@ -1,8 +1,8 @@
 //! The workloads of the examples and of `warpmill bench`, which check their own results.
 
 use warpmill::sim::Machine;
-use warpmill::{Device, ErrorKind};
-use warpmill_workloads::{Method, Report, add, gemm, interaction, operations};
+use warpmill::{Device, ErrorKind, Precision};
+use warpmill_workloads::{Method, Report, add, gemm, interaction, network, operations};
 
 use crate::harness::{CARDS, H100, On, Outcome, Suite, card, simulate};
 
@@ -22,6 +22,12 @@ fn a_simulated_card_is_checked_and_not_timed(on: &On) -> Outcome {
     assert_eq!(methods(&add::measure(&on.device, 1001)?), expected);
     let expected = [(Method::Kernel, false), (Method::Cublas, false)];
     assert_eq!(methods(&gemm::measure(&on.device, [5, 33, 17])?), expected);
+    for precision in [Precision::F32, Precision::Tf32, Precision::Bf16] {
+        let case = network::Case { layers: &[13, 40, 3], batch: 21, precision };
+        for report in [case.measure_training(&on.device)?, case.measure_inference(&on.device)?] {
+            assert_eq!(methods(&report), [(Method::Kernel, false)]);
+        }
+    }
     let reports = operations::measure(&on.device, [33, 32])?;
     assert!(
         reports.len() > 20 && reports.iter().all(|it| methods(it) == [(Method::Kernel, false)])

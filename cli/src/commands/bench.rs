@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use warpmill_workloads::{Method, Report, add, gemm, interaction, operations};
+use warpmill_workloads::{Method, Report, add, gemm, interaction, network, operations};
 
 use crate::console::{Usage, notice, positive, say};
 use crate::devices::DeviceOptions;
+use crate::flags::PrecisionChoice;
 use crate::plot::{LinePlot, Scale};
 
 #[derive(clap::Args)]
@@ -22,6 +23,18 @@ pub struct Options {
     /// gemm: the terms in each sum [default: N]
     #[arg(long, value_parser = positive)]
     k: Option<usize>,
+    /// network: its widths, from the inputs to the outputs [default: 32,64,64,64,3]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = positive)]
+    layers: Option<Vec<usize>>,
+    /// network: the rows in a batch [default: 65536]
+    #[arg(short, long, visible_alias = "batch", value_name = "ROWS", value_parser = positive)]
+    batchsize: Option<usize>,
+    /// network: how the factors of matrix products are rounded [default: f32]
+    #[arg(long, value_enum)]
+    precision: Option<PrecisionChoice>,
+    /// network: time inference instead of a training step
+    #[arg(long)]
+    predict: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -30,7 +43,7 @@ pub struct Options {
     plot: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Workload {
     /// The sum of two f32 arrays
     Add,
@@ -40,17 +53,15 @@ enum Workload {
     Gemm,
     /// Each operation on the rows, columns or elements of an f32 matrix
     Operations,
+    /// A training step, or inference, of dense layers with ReLU
+    Network,
 }
 
 pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
+    options.validate()?;
     let Options { workload, m, k, json, ref plot, .. } = options;
-    let takes_m = matches!(workload, Workload::Gemm | Workload::Operations);
-    if (m.is_some() && !takes_m) || (k.is_some() && workload != Workload::Gemm) {
-        bail!(Usage(
-            "--k is for gemm, and --m for gemm and operations; give the size with --n".into()
-        ));
-    }
     let device = devices.open_one("bench")?;
+    let precision = options.precision.unwrap_or_default().on(std::slice::from_ref(&device));
     if device.is_simulated() {
         notice!("{device} runs each case once, to check it, and is not timed");
     }
@@ -66,6 +77,14 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
             Workload::Operations => {
                 operations::measure(&device, [m.unwrap_or(operations::SHAPE[0]), n])?
             }
+            Workload::Network => {
+                let layers = options.layers.as_deref().unwrap_or(&network::LAYERS);
+                let case = network::Case { layers, batch: n, precision };
+                vec![match options.predict {
+                    true => case.measure_inference(&device)?,
+                    false => case.measure_training(&device)?,
+                }]
+            }
         };
         for report in measured {
             if reports.is_empty() && !json {
@@ -80,8 +99,33 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
 }
 
 impl Options {
+    /// Refuses the flags that the workload would ignore.
+    fn validate(&self) -> Result<()> {
+        use Workload::{Add, Gemm, Interaction, Network, Operations};
+
+        let flags: [(_, _, &[_]); _] = [
+            ("n", self.n.is_some(), &[Add, Interaction, Gemm, Operations]),
+            ("m", self.m.is_some(), &[Gemm, Operations]),
+            ("k", self.k.is_some(), &[Gemm]),
+            ("layers", self.layers.is_some(), &[Network]),
+            ("batchsize", self.batchsize.is_some(), &[Network]),
+            ("precision", self.precision.is_some(), &[Network]),
+            ("predict", self.predict, &[Network]),
+        ];
+        for (flag, is_given, workloads) in flags {
+            if is_given && !workloads.contains(&self.workload) {
+                let names = workloads.iter().map(|it| format!("{it:?}").to_lowercase());
+                bail!(Usage(format!("--{flag} is only for {}", Vec::from_iter(names).join(", "))));
+            }
+        }
+        if self.layers.as_ref().is_some_and(|layers| layers.len() < 2) {
+            bail!(Usage("--layers needs the inputs and the outputs, such as 32,64,3".into()));
+        }
+        Ok(())
+    }
+
     fn sizes(&self) -> Vec<usize> {
-        match (self.n, self.workload, self.plot.is_some()) {
+        match (self.n.or(self.batchsize), self.workload, self.plot.is_some()) {
             (Some(n), ..) => vec![n],
             (None, Workload::Add, false) => vec![add::LEN],
             (None, Workload::Add, true) => {
@@ -93,6 +137,10 @@ impl Options {
             (None, Workload::Operations, false) => vec![operations::SHAPE[1]],
             (None, Workload::Operations, true) => {
                 (0..8).rev().map(|k| operations::SHAPE[1] >> k).collect()
+            }
+            (None, Workload::Network, false) => vec![network::BATCH],
+            (None, Workload::Network, true) => {
+                (0..8).rev().map(|k| network::BATCH >> (2 * k)).collect()
             }
         }
     }

@@ -25,6 +25,16 @@ fn each_workload_gives_one_object_on_the_cpu() {
 }
 
 #[test]
+fn a_network_is_timed_in_training_and_in_inference() {
+    for (flag, workload) in [("", "training"), ("--predict", "inference")] {
+        let arguments = format!("network --layers 5,9,2 -b 3 {flag} -g -1");
+        let [object] = &objects(&arguments)[..] else { panic!() };
+        assert_eq!((&object["workload"], &object["weights"]), (&workload.into(), &63.into()));
+        assert!(object["batch"] == 3 && object["median_ms"].as_f64() > Some(0.0), "{object}");
+    }
+}
+
+#[test]
 #[cfg_attr(not(feature = "sim"), ignore = "needs the simulator")]
 fn a_simulated_card_has_no_time() {
     let [cpu, card] = &objects("interaction --n 9 --simulate gtx1080")[..] else { panic!() };
@@ -47,5 +57,8 @@ fn impossible_sizes_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.refuse("bench add --n 0", 2, "at least 1");
     sandbox.refuse("bench add --k 3", 2, "for gemm");
+    sandbox.refuse("bench add --predict", 2, "for network");
+    sandbox.refuse("bench network --layers 3", 2, "the inputs and the outputs");
+    sandbox.refuse("bench network -b 10000000000000 -g -1", 1, "bytes");
     sandbox.refuse("bench interaction --n 10000000 -g -1", 1, "800000000000000 bytes");
 }

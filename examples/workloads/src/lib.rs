@@ -6,6 +6,7 @@ pub mod add;
 pub mod gemm;
 mod host;
 pub mod interaction;
+pub mod network;
 pub mod operations;
 mod report;
 mod timer;

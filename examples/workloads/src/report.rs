@@ -8,11 +8,12 @@ use warpmill::Device;
 /// One size of one workload on one device, with its results checked.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// `add`, `interaction`, `gemm`, or one of the operations.
+    /// `add`, `interaction`, `gemm`, `training`, `inference`, or one of the operations.
     pub workload: &'static str,
     /// Where it ran. A plain loop always runs on one core of the host.
     pub device: Device,
     /// The size: `n`, after `m` and `k` for a matrix product, or after `m` for an operation.
+    /// A network has `batch` and `weights`.
     pub size: Vec<(&'static str, usize)>,
     /// What one evaluation does.
     pub work: Work,

@@ -88,17 +88,13 @@ fn start(
 ) -> Result<Session> {
     let learning = &options.learning;
     let (mlp, resumed) = origin.build(options, &data.recipe, &devices[0].stream()?)?;
-    if let Some(device) = devices.iter().find(|device| !device.supports(learning.precision())) {
-        let precision = format!("{:?}", learning.precision()).to_lowercase();
-        notice!("warning: {device} has no tensor cores for {precision}, so it computes in f32");
-    }
     let mut trainer = Trainer::with_objective(mlp, learning.optimizer(), objective)
         .batch(learning.batchsize)
         .epochs(options.epoch)
         .seed(learning.seed)
         .shuffle(!learning.no_shuffle)
         .schedule(learning.schedule())
-        .precision(learning.precision())
+        .precision(learning.precision.on(devices))
         .profile(options.profile);
     if let Some(validation) = &data.validation {
         trainer = trainer.validation(validation);

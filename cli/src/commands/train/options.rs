@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde::Serialize;
-use warpmill::{Activation, Adam, AdamW, Loss, Optimizer, Precision, Schedule, Sgd};
+use warpmill::{Activation, Adam, AdamW, Loss, Optimizer, Schedule, Sgd};
 
 use super::objective::ObjectiveOptions;
 use super::parallel::ParallelOptions;
 use crate::console::{Usage, positive};
 use crate::data::{MOST_CLASSES, ReadOptions, ScalingChoice, Task, Validation};
-use crate::flags::{activation, loss};
+use crate::flags::{PrecisionChoice, activation, loss};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -190,14 +190,6 @@ pub enum ScheduleChoice {
     Cosine,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PrecisionChoice {
-    F32,
-    Tf32,
-    Bf16,
-}
-
 impl Options {
     /// Refuses flags that would have no effect or contradict each other, and fills in the defaults
     /// that depend on other flags.
@@ -272,14 +264,6 @@ impl Learning {
             ScheduleChoice::Cosine => Schedule::cosine(epochs),
         };
         schedule.warmup(self.warmup)
-    }
-
-    pub fn precision(&self) -> Precision {
-        match self.precision {
-            PrecisionChoice::F32 => Precision::F32,
-            PrecisionChoice::Tf32 => Precision::Tf32,
-            PrecisionChoice::Bf16 => Precision::Bf16,
-        }
     }
 }
 
