@@ -86,6 +86,8 @@ pub struct Counters {
     pub launches: u64,
     /// Graphs launched.
     pub graph_launches: u64,
+    /// The nodes on the longest path through each of those, which a card could not overlap.
+    pub chained_nodes: u64,
     /// Waits of the host for a stream, an event, a context or a synchronous copy.
     pub host_synchronizations: u64,
     /// Allocations of device and of pinned memory.

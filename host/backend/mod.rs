@@ -27,7 +27,7 @@ pub(crate) use cpu::vec_with_room;
 pub use link::Link;
 pub(crate) use moment::Moment;
 pub(crate) use processor::Processor;
-pub(crate) use queue::{Queue, Recording};
+pub(crate) use queue::{Queue, Recording, SideBranch};
 pub(crate) use ranks::{Collective, RankInfo, Ranks};
 pub(crate) use span::{MatrixSpan, Span};
 pub(crate) use stamp::this_thread;

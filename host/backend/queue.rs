@@ -1,5 +1,6 @@
 //! A stream of either backend.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -28,6 +29,14 @@ pub(crate) struct Recording {
     #[cfg(feature = "cuda")]
     graph: Option<cuda::Graph>,
     commands: Vec<Box<dyn Command>>,
+}
+
+/// Commands of a recording that need only its first `fork` to have ended, and not all before them.
+/// A card runs them beside the others. The CPU runs every command in its turn.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(crate) struct SideBranch {
+    pub fork: usize,
+    pub commands: Range<usize>,
 }
 
 impl Queue {
@@ -65,12 +74,17 @@ impl Queue {
         }
     }
 
-    /// Prepares `commands` for [`Self::replay`] without running them.
-    pub fn record(&mut self, commands: Vec<Box<dyn Command>>) -> Result<Recording> {
+    /// Prepares `commands` for [`Self::replay`] without running them. `branches` are in order.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn record(
+        &mut self,
+        commands: Vec<Box<dyn Command>>,
+        branches: &[SideBranch],
+    ) -> Result<Recording> {
         Ok(Recording {
             #[cfg(feature = "cuda")]
             graph: match self {
-                Self::Cuda(cuda) if !commands.is_empty() => Some(cuda.capture(&commands)?),
+                Self::Cuda(cuda) if !commands.is_empty() => Some(cuda.capture(&commands, branches)?),
                 _ => None,
             },
             commands,

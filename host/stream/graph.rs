@@ -4,13 +4,14 @@
 //! alone, so nothing that the caller does can break its rules.
 
 use std::fmt;
+use std::mem::take;
 use std::sync::Arc;
 
 use super::Stream;
-use super::list::Condition;
+use super::list::{Branch, Condition};
 use super::operation::Operand;
 use crate::backend::command::Command;
-use crate::backend::{Access, Allocation, Recording, this_thread};
+use crate::backend::{Access, Allocation, Recording, SideBranch, this_thread};
 use crate::{Buffer, Element, Error, Result};
 
 /// Operations that [`Stream::replay`] runs again on whatever their buffers then hold.
@@ -29,7 +30,7 @@ use crate::{Buffer, Element, Error, Result};
 /// ```
 pub struct Graph {
     recording: Recording,
-    /// All that was captured but the commands, which are in `recording`.
+    /// All that was captured but the commands and branches, which are in `recording`.
     captured: Capture,
     stream: Stream,
 }
@@ -37,11 +38,19 @@ pub struct Graph {
 #[derive(Default)]
 pub(super) struct Capture {
     commands: Vec<Box<dyn Command>>,
-    /// Each allocation once, and whether it is written. Those are in the order of their last writes.
-    buffers: Vec<(Arc<Allocation>, bool)>,
+    branches: Vec<SideBranch>,
+    /// Each allocation once. Those that are written are in the order of their last writes.
+    buffers: Vec<Use>,
     /// What must hold for a replay to run.
     pub conditions: Vec<Condition<Arc<Allocation>>>,
     preparations: Vec<Box<Preparation>>,
+}
+
+/// An allocation, and how many commands there were after its last use and after its last write.
+struct Use {
+    allocation: Arc<Allocation>,
+    used_until: usize,
+    written_until: Option<usize>,
 }
 
 type Preparation = dyn Fn(&Stream) -> Result<()> + Send + Sync;
@@ -69,28 +78,43 @@ impl Capture {
     pub fn keep(
         &mut self,
         operands: &[Operand<'_>],
+        branch: Branch,
         commands: impl IntoIterator<Item = Box<dyn Command>>,
     ) {
+        let start = self.commands.len();
+        self.commands.extend(commands);
+        let end = self.commands.len();
+        if branch == Branch::Side {
+            let fork = operands.iter().filter_map(|operand| self.conflicts_until(operand)).max();
+            self.branches.push(SideBranch { fork: fork.unwrap_or(0), commands: start..end });
+        }
         for &Operand { allocation, writes, .. } in operands {
             let Some(allocation) = allocation else { continue };
             allocation.guard();
             match self.position(allocation) {
-                Some(_) if !writes => continue,
-                Some(at) => drop(self.buffers.remove(at)),
-                None => {}
+                Some(at) if !writes => self.buffers[at].used_until = end,
+                known => {
+                    drop(known.map(|at| self.buffers.remove(at)));
+                    let (allocation, written_until) = (allocation.clone(), writes.then_some(end));
+                    self.buffers.push(Use { allocation, used_until: end, written_until });
+                }
             }
-            self.buffers.push((allocation.clone(), writes));
         }
-        self.commands.extend(commands);
+    }
+
+    /// How many commands there were after the last that `operand` must wait for.
+    fn conflicts_until(&self, operand: &Operand<'_>) -> Option<usize> {
+        let earlier = &self.buffers[self.position(operand.allocation?)?];
+        if operand.writes { Some(earlier.used_until) } else { earlier.written_until }
     }
 
     /// A number that is larger for a later write in this capture, or `None` if there is none.
     pub fn last_write(&self, allocation: &Arc<Allocation>) -> Option<usize> {
-        self.position(allocation).filter(|&at| self.buffers[at].1)
+        self.position(allocation).filter(|&at| self.buffers[at].written_until.is_some())
     }
 
     fn position(&self, allocation: &Arc<Allocation>) -> Option<usize> {
-        self.buffers.iter().position(|(kept, _)| Arc::ptr_eq(kept, allocation))
+        self.buffers.iter().position(|kept| Arc::ptr_eq(&kept.allocation, allocation))
     }
 }
 
@@ -117,8 +141,8 @@ impl Stream {
         let _capturing = Capturing(self);
         work()?;
         let mut captured = self.state().captures.end_ours().unwrap_or_default();
-        let commands = std::mem::take(&mut captured.commands);
-        let recording = self.with_queue("capture", |queue| queue.record(commands))?;
+        let (commands, branches) = (take(&mut captured.commands), take(&mut captured.branches));
+        let recording = self.with_queue("capture", |queue| queue.record(commands, &branches))?;
         Ok(Graph { recording, captured, stream: self.clone() })
     }
 
@@ -136,8 +160,10 @@ impl Stream {
             prepared.map_err(|error| self.attribute("replay", error))?;
         }
         self.with_queue("replay", |queue| {
-            let accesses =
-                buffers.iter().map(|(allocation, writes)| Access { allocation, writes: *writes });
+            let accesses = buffers.iter().map(|Use { allocation, written_until, .. }| Access {
+                allocation,
+                writes: written_until.is_some(),
+            });
             let check = || conditions.iter().try_for_each(Condition::check);
             // SAFETY: this queue recorded it, and `keep` guarded and listed every operand.
             unsafe { queue.replay(accesses, check, &graph.recording) }

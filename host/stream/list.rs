@@ -21,6 +21,16 @@ pub(crate) struct CommandList<'a> {
     conditions: SmallVec<[Condition<&'a Arc<Allocation>>; 16]>,
 }
 
+/// Where commands go in a graph.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Branch {
+    /// After all the commands before them.
+    Main,
+    /// After only the last one whose operands conflict with theirs, and so perhaps beside others.
+    /// An index that is out of range there would go unreported.
+    Side,
+}
+
 /// `newer` must have been written, and after `older`. Both are [tracked](Buffer::tracked).
 #[derive(Clone, Copy)]
 pub(super) struct Condition<A> {
@@ -88,13 +98,18 @@ impl<'a> CommandList<'a> {
 
     /// Runs, queues or captures the commands. It takes `&mut`, as the list is too large to move.
     pub fn submit(&mut self) -> Result<()> {
+        self.submit_on(Branch::Main)
+    }
+
+    /// Like [`Self::submit`]. Later commands wait for these on either branch.
+    pub fn submit_on(&mut self, branch: Branch) -> Result<()> {
         let Self { operation, commands, conditions } = self;
         let State { queue, captures } = &mut *operation.stream().state();
         let result = match captures.ours() {
             Some(capture) => {
-                conditions.iter().try_for_each(|condition| condition.capture(capture)).and_then(
-                    |()| operation.capture(capture, commands.drain(..).map(AnyCommand::boxed)),
-                )
+                let commands = commands.drain(..).map(AnyCommand::boxed);
+                let held = conditions.iter().try_for_each(|condition| condition.capture(capture));
+                held.and_then(|()| operation.capture(capture, branch, commands))
             }
             None => {
                 let check = || conditions.iter().try_for_each(Condition::check);

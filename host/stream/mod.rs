@@ -15,7 +15,7 @@ use crate::{Device, Error, ErrorKind, Result};
 pub use event::Event;
 use graph::Captures;
 pub use graph::Graph;
-pub(crate) use list::{CommandList, ListOperation};
+pub(crate) use list::{Branch, CommandList, ListOperation};
 pub(crate) use operation::Operation;
 
 /// A queue of work on one device. Its operations run in the order that they were given.

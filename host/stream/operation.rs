@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::graph::Capture;
-use super::{State, Stream};
+use super::{Branch, State, Stream};
 use crate::backend::command::Command;
 use crate::backend::{Access, Allocation, MatrixSpan, Queue, Span};
 use crate::{Element, Error, ErrorKind, Matrix, MatrixMut, Result, View, ViewMut};
@@ -94,7 +94,9 @@ impl<'a, const N: usize> Operation<'a, N> {
     pub fn submit(self, command: impl Command) -> Result<()> {
         let State { queue, captures } = &mut *self.stream.state();
         let result = match captures.ours() {
-            Some(capture) => self.capture(capture, [Box::new(command) as Box<dyn Command>]),
+            Some(capture) => {
+                self.capture(capture, Branch::Main, [Box::new(command) as Box<dyn Command>])
+            }
             // SAFETY: the operands are the command's spans, and they are still borrowed.
             None => unsafe { self.run(queue, &command) },
         };
@@ -118,12 +120,13 @@ impl<'a, const N: usize> Operation<'a, N> {
     pub(super) fn capture(
         &self,
         capture: &mut Capture,
+        branch: Branch,
         commands: impl IntoIterator<Item = Box<dyn Command>>,
     ) -> Result<()> {
         if let Some(what) = self.uncapturable {
             return Err(ErrorKind::Capture { what }.into());
         }
-        capture.keep(&self.operands, commands);
+        capture.keep(&self.operands, branch, commands);
         Ok(())
     }
 

@@ -3,12 +3,9 @@
 //! Each takes a shard of every batch and divides its gradient by the rows, or the weight, of the
 //! whole batch, so the sum of the gradients is the batch's. All then make the same update from it.
 
-use std::ops::Range;
-
-use smallvec::SmallVec;
-
 use super::config::RunConfig;
 use super::model_state::ModelState;
+use super::plan::{Launch, Plan};
 use super::profiler::{Label, Profiler};
 use super::replica::{Replica, Shard};
 use super::{Phase, Position};
@@ -24,6 +21,7 @@ pub(super) struct DataParallel {
     pub split: Split,
     /// The first replica's number among those of all ranks.
     first_member: usize,
+    plan: Plan,
     pub warnings: Vec<Warning>,
 }
 
@@ -41,11 +39,13 @@ impl DataParallel {
     ) -> Result<Self> {
         let first_member = group.as_ref().and_then(Group::world).map_or(0, World::rank);
         let local = models.into_iter().zip(first_member..).map(|(model, member)| {
-            let [full, last] = config.batch_sizes().map(|rows| split.part(member, rows).len());
-            Replica::new(model, config, full.max(last), group.is_some())
+            let shards = config.batch_sizes().map(|rows| Shard::new(split.part(member, rows), rows));
+            Replica::new(model, config, shards, group.is_some())
         });
-        let local = local.collect::<Result<_>>()?;
-        let mut replicas = Self { group, local, split, first_member, warnings: Vec::new() };
+        let local: Vec<_> = local.collect::<Result<_>>()?;
+        let is_resident = local.iter().all(|replica| replica.training.feed.is_resident());
+        let plan = Plan::new(&local[0].model.mlp, config.batch, is_resident, group.is_some());
+        let mut replicas = Self { group, local, split, first_member, plan, warnings: Vec::new() };
         // Making each exchange once leaves the steps nothing to allocate or load.
         for segment in 0..replicas.segments() {
             replicas.exchange(segment, &mut Profiler::off())?;
@@ -63,51 +63,44 @@ impl DataParallel {
         self.local.swap_remove(0).model
     }
 
-    /// Does all that the rest of an epoch needs from the host, so that its steps wait for nothing.
+    /// Does all that the rest of an epoch needs from the host, so that its steps wait for nothing,
+    /// and gives the launches that take them.
     pub fn begin_epoch(
         &mut self,
         config: &RunConfig,
         position: &Position,
         order: &[u32],
-    ) -> Result<()> {
-        let (mut steps, segments) = (config.steps_from(position)?, self.segments());
-        for (replica, member) in self.local.iter_mut().zip(self.first_member..) {
-            for (values, step) in steps.iter_mut().zip(position.step..) {
-                let batch = config.batch_at(step);
-                let place = batch.start + self.split.part(member, batch.len()).start;
-                values.first_row = replica.training.feed.first_row(place) as u32;
-            }
-            replica.begin_epoch(order, &steps)?;
-            for batch_rows in config.batch_sizes() {
-                for slot in 0..replica.training.feed.slots() {
-                    let shard = Shard::new(self.split.part(member, batch_rows), batch_rows, slot);
-                    (0..segments).try_for_each(|it| replica.prepare(it, shard).map(drop))?;
-                }
+        profiler: &Profiler,
+    ) -> Result<impl Iterator<Item = Launch> + use<>> {
+        let (steps, segments) = (config.steps_from(position)?, self.segments());
+        let numbers = position.step..config.steps_per_epoch();
+        let launches = self.plan.launches(numbers, profiler.samples_from(position.step));
+        for replica in &mut self.local {
+            replica.begin_epoch(order, config.batch, &steps)?;
+            for launch in launches.clone().filter(|launch| !launch.is_sampled) {
+                (0..segments).try_for_each(|it| replica.prepare(it, &launch).map(drop))?;
             }
         }
-        Ok(())
+        Ok(launches)
     }
 
-    /// Queues the step on the rows at `batch` in `order`.
-    pub fn step(
+    /// Queues the steps of `launch`, whose rows are in `order`.
+    pub fn queue(
         &mut self,
+        config: &RunConfig,
         order: &[u32],
-        batch: Range<usize>,
+        launch: &Launch,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let (batch, mut shards) = (&order[batch], SmallVec::<[Shard; 8]>::new());
-        for (replica, member) in self.local.iter_mut().zip(self.first_member..) {
-            let rows = self.split.part(member, batch.len());
-            let slot = replica.training.feed.stage(&batch[rows.clone()], profiler)?;
-            let shard = Shard::new(rows, batch.len(), slot);
-            replica.run(0, shard, profiler)?;
-            shards.push(shard);
+        let first = launch.steps.start;
+        for replica in &mut self.local {
+            replica.stage(first, &order[config.batch_at(first)], profiler)?;
+            replica.run(0, launch, profiler)?;
         }
         // An exchange waits for its own sum alone, and so overlaps the segments after it.
         for segment in 1..self.segments() {
             self.exchange(segment - 1, profiler)?;
-            let mut each = self.local.iter_mut().zip(&shards);
-            each.try_for_each(|(replica, shard)| replica.run(segment, *shard, profiler))?;
+            self.local.iter_mut().try_for_each(|replica| replica.run(segment, launch, profiler))?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::dataset::Source;
 use super::labelled::{HostBatch, Labelled};
+use super::pipeline::SLOTS;
 use super::profiler::{Label, Profiler};
 use super::{Features, Phase};
 use crate::backend::command::{Gather, Position, Rows};
@@ -25,7 +26,7 @@ enum Supply {
         order: Option<Buffer<u32>>,
     },
     /// Two batches are: one is filled while the other is used.
-    Streamed { copies: Stream, slots: Box<[Slot; 2]>, current: usize },
+    Streamed { copies: Stream, slots: Box<[Slot; SLOTS]> },
 }
 
 /// A batch in pinned memory and on the device. One kind of features is empty.
@@ -80,17 +81,17 @@ impl Feed {
             })
         };
         let (slots, copies) = (Box::new([slot()?, slot()?]), stream.device().stream()?);
-        Ok(Self { data: data.clone(), supply: Supply::Streamed { copies, slots, current: 0 } })
+        Ok(Self { data: data.clone(), supply: Supply::Streamed { copies, slots } })
     }
 
-    /// How many places a batch may be in.
-    pub fn slots(&self) -> usize {
-        if matches!(self.supply, Supply::Resident { .. }) { 1 } else { 2 }
+    /// Whether all the rows are on the device.
+    pub fn is_resident(&self) -> bool {
+        matches!(self.supply, Supply::Resident { .. })
     }
 
     /// Where the rows from `place` in the order start in their slot.
     pub fn first_row(&self, place: usize) -> usize {
-        if matches!(self.supply, Supply::Resident { .. }) { place } else { 0 }
+        if self.is_resident() { place } else { 0 }
     }
 
     pub fn set_order(&mut self, stream: &Stream, rows: &[u32]) -> Result<()> {
@@ -100,11 +101,10 @@ impl Feed {
         }
     }
 
-    /// Makes sure that `rows`, the next of the order, are on their way, and gives their slot.
-    pub fn stage(&mut self, rows: &[u32], profiler: &mut Profiler) -> Result<usize> {
-        let Supply::Streamed { copies, slots, current } = &mut self.supply else { return Ok(0) };
-        *current = 1 - *current;
-        let (data, Slot { bytes, floats, labels }) = (&self.data, &mut slots[*current]);
+    /// Makes sure that `rows`, the next of the order, are on their way to `slot`.
+    pub fn stage(&mut self, slot: usize, rows: &[u32], profiler: &mut Profiler) -> Result<()> {
+        let Supply::Streamed { copies, slots } = &mut self.supply else { return Ok(()) };
+        let (data, Slot { bytes, floats, labels }) = (&self.data, &mut slots[slot]);
         // These wait for the copy of two batches ago, which is not the source's time.
         let batch = HostBatch {
             bytes: bytes.host.as_mut_slice()?,
@@ -116,8 +116,7 @@ impl Feed {
             bytes.send(copies, rows.len() * data.data.width())?;
             floats.send(copies, rows.len() * data.data.width())?;
             labels.send(copies, rows.len() * data.stride())
-        })?;
-        Ok(*current)
+        })
     }
 
     /// The command that fills `batch` and the start of `labels` from a slot.

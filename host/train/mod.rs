@@ -2,7 +2,8 @@
 //!
 //! A [`Trainer`] holds the settings and starts a [`Session`], which counts epochs. `DataParallel`
 //! takes each step on one `Replica` of the network for each device, and a `Feed` brings a replica
-//! its rows. The arithmetic is the network's own program; this adds data, a schedule and graphs.
+//! its rows. A `Plan` says which steps share a graph. The arithmetic is the network's own program;
+//! this adds data, a schedule and graphs.
 
 mod agreement;
 mod config;
@@ -13,6 +14,7 @@ mod labelled;
 mod model_state;
 mod parallel_config;
 mod pipeline;
+mod plan;
 mod profile;
 mod profiler;
 mod replica;

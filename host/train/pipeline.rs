@@ -9,13 +9,21 @@ use super::model_state::ModelState;
 use super::profiler::Profiler;
 use crate::backend::command::Position;
 use crate::nn::{Operands, PaddedMatrix, Pass, Purpose, Scoring};
-use crate::stream::ListOperation;
-use crate::{Buffer, Mlp, Result, Scorer};
+use crate::stream::{Branch, ListOperation};
+use crate::{Buffer, Mlp, Result, Scorer, Stream};
+
+/// Batches take turns in this many places, so that one can be filled while another is used.
+pub(super) const SLOTS: usize = 2;
 
 pub(super) struct BatchPipeline {
     pub feed: Feed,
     pub pass: Pass,
     pub scorer: Scorer,
+    /// One for each slot if the next batch is gathered during a step, and else one for all.
+    batches: Vec<Gathered>,
+}
+
+struct Gathered {
     features: PaddedMatrix,
     labels: Buffer<u32>,
 }
@@ -33,41 +41,48 @@ impl BatchPipeline {
             (Pass::new(mlp, purpose), Scorer::with_objective(config.objective.clone()));
         pass.reserve(stream, rows)?;
         scorer.reserve(stream, rows, data.data.is_weighted())?;
-        let features = PaddedMatrix::zeros(stream, rows, mlp.inputs())?;
-        let labels = stream.zeros(rows * data.stride())?;
-        let shuffled = purpose != Purpose::Evaluate && config.shuffle;
-        Ok(Self { feed: Feed::new(stream, data, rows, shuffled)?, pass, scorer, features, labels })
+        let trains = purpose != Purpose::Evaluate;
+        let feed = Feed::new(stream, data, rows, trains && config.shuffle)?;
+        let gathers_ahead = trains && feed.is_resident() && config.steps_per_epoch() > 1;
+        let batches = (0..if gathers_ahead { SLOTS } else { 1 }).map(|_| {
+            let features = PaddedMatrix::zeros(stream, rows, mlp.inputs())?;
+            Ok(Gathered { features, labels: stream.zeros(rows * data.stride())? })
+        });
+        Ok(Self { feed, pass, scorer, batches: batches.collect::<Result<_>>()? })
     }
 
-    /// Queues the filling of the batch with `rows` rows from a slot of the feed.
+    /// Queues the filling of a slot's batch with `rows` rows from the feed.
     pub fn gather<'a>(
         &'a mut self,
-        stream: &'a crate::Stream,
+        stream: &'a Stream,
+        branch: Branch,
         (slot, rows): (usize, usize),
         position: impl FnOnce(&mut ListOperation<'a>) -> Result<Position>,
     ) -> Result<()> {
-        let Self { feed, features, labels, .. } = self;
-        let (feed, batch, labels) = (&*feed, features.top_mut(rows)?, labels.view_mut());
+        let index = slot % self.batches.len();
+        let (feed, Gathered { features, labels }) = (&self.feed, &mut self.batches[index]);
+        let (batch, labels) = (features.top_mut(rows)?, labels.view_mut());
         let mut list = stream.command_list("gather");
         list.push(|operation| {
             let position = position(operation)?;
             feed.describe_gather(operation, slot, position, batch, labels)
         })?;
-        list.submit()
+        list.submit_on(branch)
     }
 
-    /// The gathered `rows` of a batch of `batch_rows`, for the pass. The caller has `&mut self`.
+    /// A slot's `rows` of a batch of `batch_rows`, for the pass. The caller has `&mut self`.
     pub fn operands<'a>(
         &'a self,
         mlp: &'a Mlp,
-        rows: usize,
+        (slot, rows): (usize, usize),
         batch_rows: usize,
         cursor: Option<&'a Buffer<u32>>,
     ) -> Result<Operands<'a>> {
-        let labels = self.feed.data.split(self.labels.view(), rows)?;
+        let Gathered { features, labels } = &self.batches[slot % self.batches.len()];
+        let labels = self.feed.data.split(labels.view(), rows)?;
         let cursor = cursor.map(Buffer::view);
         Ok(Operands {
-            input: Some(self.features.top(rows)?),
+            input: Some(features.top(rows)?),
             scoring: Some(Scoring { scorer: &self.scorer, labels, batch_rows, cursor }),
             ..Operands::new(mlp, rows)
         })
@@ -76,13 +91,13 @@ impl BatchPipeline {
     /// Queues the scoring of these rows of the data, in their order.
     pub fn evaluate(&mut self, model: &ModelState, rows: Range<usize>) -> Result<()> {
         let most = self.pass.capacity().max(1);
-        for first in rows.clone().step_by(most) {
+        for (first, slot) in rows.clone().step_by(most).zip((0..SLOTS).cycle()) {
             let numbers: Vec<u32> = (first as u32..rows.end.min(first + most) as u32).collect();
-            let slot = self.feed.stage(&numbers, &mut Profiler::off())?;
+            self.feed.stage(slot, &numbers, &mut Profiler::off())?;
             let (position, rows) = (Position::Row(self.feed.first_row(first)), numbers.len());
-            self.gather(&model.stream, (slot, rows), |_| Ok(position))?;
+            self.gather(&model.stream, Branch::Main, (slot, rows), |_| Ok(position))?;
             let mut list = model.stream.command_list("validate");
-            self.pass.describe(&mut list, &self.operands(&model.mlp, rows, rows, None)?)?;
+            self.pass.describe(&mut list, &self.operands(&model.mlp, (slot, rows), rows, None)?)?;
             list.submit()?;
         }
         Ok(())

@@ -7,8 +7,9 @@ use serde_json::json;
 
 /// Where a run's time went. It displays as a table.
 ///
-/// One step in 17 is run kernel by kernel, and the kernels' totals are scaled up from those. With
-/// several devices, the steps and phases are the first one's.
+/// One step in 17 is run kernel by kernel, and the kernels' totals are scaled up from those. Steps
+/// that share a graph count as equally long. With several devices, the steps and phases are the
+/// first one's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {

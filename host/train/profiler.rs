@@ -4,6 +4,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::plan::Launch;
 use super::tally::{Span, Tally};
 use super::{Phase, Profile};
 use crate::backend::Activity;
@@ -30,10 +31,10 @@ struct Recorder {
     /// For each device, an event that happened a known time after `began`.
     origins: Vec<(Device, Event, Duration)>,
     queued: Vec<Queued>,
-    /// The end of each of this epoch's steps on the first device, and whether it was sampled.
-    step_ends: Vec<(Event, bool)>,
+    /// Each of this epoch's launches, and its end on the first device.
+    launches: Vec<(Launch, Event)>,
     steps: usize,
-    before_step: Activity,
+    before_launch: Activity,
     sampling: bool,
 }
 
@@ -68,11 +69,17 @@ impl Profiler {
             tally: Tally::default(),
             origins: Vec::new(),
             queued: Vec::new(),
-            step_ends: Vec::new(),
+            launches: Vec::new(),
             steps: 0,
-            before_step: Activity::default(),
+            before_launch: Activity::default(),
             sampling: false,
         })))
+    }
+
+    /// Says which of an epoch's steps to time kernel by kernel, if the next one is `first`.
+    pub fn samples_from(&self, first: usize) -> impl Fn(usize) -> bool + Clone + use<> {
+        let taken = self.0.as_ref().map(|recorder| recorder.steps);
+        move |step| taken.is_some_and(|taken| (taken + (step - first)) % SAMPLING == 1)
     }
 
     /// Whether this step's kernels are being timed.
@@ -137,21 +144,21 @@ impl Profiler {
         Ok(())
     }
 
-    pub fn begin_step(&mut self, stream: &Stream) {
+    pub fn begin_launch(&mut self, stream: &Stream, launch: &Launch) {
         if let Some(recorder) = &mut self.0 {
-            recorder.sampling = recorder.steps % SAMPLING == 1;
-            recorder.before_step = stream.activity();
-            recorder.tally.begin_step();
+            recorder.sampling = launch.is_sampled;
+            recorder.before_launch = stream.activity();
+            recorder.tally.begin_steps(launch.steps.len());
         }
     }
 
-    pub fn end_step(&mut self, stream: &Stream) -> Result<()> {
+    pub fn end_launch(&mut self, stream: &Stream, launch: &Launch) -> Result<()> {
         let Some(recorder) = &mut self.0 else { return Ok(()) };
-        recorder.step_ends.push((stream.record()?, recorder.sampling));
-        if !recorder.sampling {
-            recorder.tally.add_activity(recorder.before_step, stream.activity());
+        recorder.launches.push((launch.clone(), stream.record()?));
+        if !launch.is_sampled {
+            recorder.tally.add_activity(recorder.before_launch, stream.activity());
         }
-        recorder.steps += 1;
+        recorder.steps += launch.steps.len();
         recorder.sampling = false;
         Ok(())
     }
@@ -159,7 +166,7 @@ impl Profiler {
     /// Reads the events, which waits for them.
     pub fn end_epoch(&mut self) -> Result<()> {
         let Some(recorder) = &mut self.0 else { return Ok(()) };
-        let Recorder { tally, origins, queued, step_ends, .. } = &mut **recorder;
+        let Recorder { tally, origins, queued, launches, .. } = &mut **recorder;
         let span = |device: &Device, label, sampled, [start, end]: [&Event; 2]| -> Result<Span> {
             let (_, origin, offset) =
                 origins.iter().find(|(known, ..)| known == device).unwrap_or(&origins[0]);
@@ -170,13 +177,9 @@ impl Profiler {
             tally.add(span(&device, label, sampled, events.each_ref())?);
         }
         let (device, mut start, _) = origins[0].clone();
-        for (end, sampled) in step_ends.drain(..) {
-            tally.add_step(span(
-                &device,
-                Label::new(Phase::Forward, "step"),
-                sampled,
-                [&start, &end],
-            )?);
+        for (Launch { steps, is_sampled, .. }, end) in launches.drain(..) {
+            let label = Label::new(Phase::Forward, "step");
+            tally.add_steps(span(&device, label, is_sampled, [&start, &end])?, steps.len());
             start = end;
         }
         Ok(())

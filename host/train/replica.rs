@@ -1,4 +1,12 @@
-//! One device's copy of the network, and the graphs that take a step on it.
+//! One device's copy of the network, and the graphs that take steps on it.
+//!
+//! Even and odd steps each have a *slot*: a table of steps, and room for a batch. So the next
+//! step's batch is gathered into one while this step works from the other:
+//!
+//! ```text
+//! main branch   gather 0 -> step 0 ---+-> step 1 ---+-> step 2 ---+->
+//! side branch               gather 1 -+-> gather 2 -+-> gather 3 -+->
+//! ```
 
 use std::ops::Range;
 
@@ -7,25 +15,31 @@ use warpmill_formulas::Step;
 use super::Phase;
 use super::config::RunConfig;
 use super::model_state::ModelState;
-use super::pipeline::BatchPipeline;
+use super::pipeline::{BatchPipeline, SLOTS};
+use super::plan::Launch;
 use super::profiler::{Label, Profiler};
 use crate::backend::command::Position;
+use crate::backend::vec_of;
 use crate::nn::{Instruction, Operands, Partial, Purpose, Sink, StepOperand};
 use crate::optim::Settings;
-use crate::{Buffer, Graph, Mlp, Result, Totals, Trainable};
+use crate::stream::Branch;
+use crate::{Buffer, Graph, Mlp, Result, Stream, Totals, Trainable};
 
 pub(super) struct Replica {
     pub model: ModelState,
     settings: Settings,
     pub training: BatchPipeline,
     validation: Option<BatchPipeline>,
-    table: StepTable,
+    /// Its shard of a full batch, and of an epoch's last.
+    shards: [Shard; 2],
+    steps_per_epoch: usize,
+    tables: [StepTable; SLOTS],
     /// The step, cut wherever the replicas must add something up.
     pub segments: Vec<Segment>,
-    graphs: Vec<(usize, Shard, Graph)>,
+    graphs: Vec<(GraphKey, Graph)>,
 }
 
-/// What changes from step to step. It is on the device, so that one graph serves every step.
+/// What changes among one slot's steps. It is on the device, so that a graph serves any of them.
 struct StepTable {
     steps: Buffer<Step>,
     cursor: Buffer<u32>,
@@ -39,12 +53,21 @@ pub(super) struct Shard {
     /// Where they start in the batch.
     pub first_row: usize,
     pub batch_rows: usize,
-    /// The feed's slot that holds them.
-    pub slot: usize,
 }
 
-/// A run of the program's instructions that is one graph. The first also gathers the batch, and the
-/// last updates from any stored gradients.
+/// All that a graph's commands depend on.
+#[derive(PartialEq, Eq)]
+struct GraphKey {
+    segment: usize,
+    first_slot: usize,
+    steps: usize,
+    /// The last step's. Any before it have full batches.
+    shard: Shard,
+    gathers_first: bool,
+    next_shard: Option<Shard>,
+}
+
+/// A run of the program's instructions. The last also updates from any stored gradients.
 pub(super) struct Segment {
     instructions: Range<usize>,
     /// What the replicas add up after it. Nothing after the last.
@@ -52,22 +75,22 @@ pub(super) struct Segment {
 }
 
 impl Replica {
-    /// A replica that takes up to `rows` rows a step, by itself unless `shared`.
+    /// A replica that takes these `shards` of a full batch and of the last, by itself unless `shared`.
     pub fn new(
         mut model: ModelState,
         config: &RunConfig,
-        rows: usize,
+        shards: [Shard; 2],
         shared: bool,
     ) -> Result<Self> {
         let sink = if shared { Sink::Store } else { config.optimizer.sink() };
         if sink == Sink::Store {
             model.mlp.parameters.reserve_gradients(&model.stream)?;
         }
-        let stream = &model.stream;
-        let steps = stream.zeros(config.steps_per_epoch())?;
-        let table = StepTable { steps, cursor: stream.zeros(1)?, current: stream.zeros(1)? };
+        let steps_per_epoch = config.steps_per_epoch();
+        let table = || StepTable::new(&model.stream, steps_per_epoch.div_ceil(SLOTS));
+        let tables = [table()?, table()?];
         let weighted = config.objective.is_weighted(config.training.data.is_weighted());
-        let purpose = Purpose::Train { sink, weighted };
+        let (purpose, rows) = (Purpose::Train { sink, weighted }, shards[0].rows.max(shards[1].rows));
         let training = BatchPipeline::new(&model, config, &config.training, purpose, rows)?;
         let validation = config.validation.as_ref().map(|data| {
             let rows = data.rows().min(Mlp::INFERENCE_ROWS);
@@ -79,37 +102,64 @@ impl Replica {
             model,
             settings: config.optimizer,
             training,
-            table,
+            shards,
+            steps_per_epoch,
+            tables,
             graphs: Vec::new(),
         })
     }
 
-    /// Sets the order of the rows, and the steps that the next batches take in turn.
-    pub fn begin_epoch(&mut self, order: &[u32], steps: &[Step]) -> Result<()> {
-        let stream = &self.model.stream;
+    /// Sets the order of the rows, and the steps that are left of an epoch in batches of `batch`.
+    pub fn begin_epoch(&mut self, order: &[u32], batch: usize, steps: &[Step]) -> Result<()> {
+        let stream = &self.model.stream.clone();
         self.training.feed.set_order(stream, order)?;
-        stream.copy(steps, self.table.steps.slice_mut(..steps.len())?)?;
-        stream.clear(self.table.cursor.view_mut())
+        let first = self.steps_per_epoch - steps.len();
+        for skipped in 0..SLOTS.min(steps.len()) {
+            let numbered = steps.iter().zip(first..self.steps_per_epoch);
+            let own = vec_of(numbered.skip(skipped).step_by(SLOTS).map(|(values, step)| {
+                let place = step * batch + self.shard(step).first_row;
+                Step { first_row: self.training.feed.first_row(place) as u32, ..*values }
+            }))?;
+            let table = &mut self.tables[(first + skipped) % SLOTS];
+            stream.copy(&own, table.steps.slice_mut(..own.len())?)?;
+            stream.clear(table.cursor.view_mut())?;
+        }
+        Ok(())
     }
 
-    /// Captures a segment's graph unless there is one, and gives its number.
-    pub fn prepare(&mut self, segment: usize, shard: Shard) -> Result<usize> {
-        if let Some(known) = self.graphs.iter().position(|it| (it.0, it.1) == (segment, shard)) {
+    /// Sends its shard of `batch`, which are the rows of `step`, unless the device has all rows.
+    pub fn stage(&mut self, step: usize, batch: &[u32], profiler: &mut Profiler) -> Result<()> {
+        let Shard { rows, first_row, .. } = self.shard(step);
+        self.training.feed.stage(step % SLOTS, &batch[first_row..][..rows], profiler)
+    }
+
+    /// Captures the graph for a segment of `launch` unless there is one, and gives its number.
+    pub fn prepare(&mut self, segment: usize, launch: &Launch) -> Result<usize> {
+        let (Range { start, end }, is_last) = (launch.steps.clone(), self.is_last(segment));
+        let key = GraphKey {
+            segment,
+            first_slot: start % SLOTS,
+            steps: end - start,
+            shard: self.shard(end - 1),
+            gathers_first: segment == 0 && !launch.is_gathered,
+            next_shard: (is_last && launch.gathers_next).then(|| self.shard(end)),
+        };
+        if let Some(known) = self.graphs.iter().position(|(known, _)| *known == key) {
             return Ok(known);
         }
         let stream = self.model.stream.clone();
-        let graph = stream.capture(|| self.queue(segment, shard, &mut Profiler::off()))?;
-        self.graphs.push((segment, shard, graph));
+        let graph = stream.capture(|| self.queue(segment, launch, &mut Profiler::off()))?;
+        self.graphs.push((key, graph));
         Ok(self.graphs.len() - 1)
     }
 
-    /// Queues a segment from its graph, or kernel by kernel if `profiler` wants their times.
-    pub fn run(&mut self, segment: usize, shard: Shard, profiler: &mut Profiler) -> Result<()> {
-        if profiler.is_sampling() {
-            return self.queue(segment, shard, profiler);
+    /// Queues a segment of `launch`. One of several steps has just one segment.
+    pub fn run(&mut self, segment: usize, launch: &Launch, profiler: &mut Profiler) -> Result<()> {
+        if launch.is_sampled {
+            return self.queue(segment, launch, profiler);
         }
-        let graph = self.prepare(segment, shard)?;
-        self.model.stream.replay(&self.graphs[graph].2)
+        let graph = self.prepare(segment, launch)?;
+        self.model.stream.replay(&self.graphs[graph].1)
     }
 
     /// The training totals since they were last taken.
@@ -128,37 +178,61 @@ impl Replica {
         pipeline.map_or(Ok(Totals::default()), |it| it.scorer.take(&self.model.stream))
     }
 
-    fn queue(&mut self, segment: usize, shard: Shard, profiler: &mut Profiler) -> Result<()> {
-        let Self { model: ModelState { stream, mlp, moments }, settings, training, table, .. } =
-            self;
-        let StepTable { steps, cursor, current } = table;
-        if segment == 0 {
-            profiler.sampled(stream, Label::new(Phase::Forward, "gather"), || {
-                training.gather(stream, (shard.slot, shard.rows), |operation| {
-                    Ok(Position::Cursor {
-                        steps: operation.read("steps", steps.view())?,
-                        cursor: operation.read("cursor", cursor.view())?,
-                        current: operation.write("step", current.view_mut())?,
-                    })
-                })
-            })?;
+    fn shard(&self, step: usize) -> Shard {
+        self.shards[usize::from(step + 1 == self.steps_per_epoch)]
+    }
+
+    fn is_last(&self, segment: usize) -> bool {
+        segment + 1 == self.segments.len()
+    }
+
+    fn queue(&mut self, segment: usize, launch: &Launch, profiler: &mut Profiler) -> Result<()> {
+        if segment == 0 && !launch.is_gathered {
+            let (stream, label) = (self.model.stream.clone(), Label::new(Phase::Forward, "gather"));
+            profiler.sampled(&stream, label, || self.gather(launch.steps.start, Branch::Main))?;
         }
+        for step in launch.steps.clone() {
+            self.compute(segment, step, profiler)?;
+            if self.is_last(segment) && (step + 1 < launch.steps.end || launch.gathers_next) {
+                self.gather(step + 1, Branch::Side)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills the slot of `step` with its entry of the table, and its batch.
+    fn gather(&mut self, step: usize, branch: Branch) -> Result<()> {
+        let (slot, rows) = (step % SLOTS, self.shard(step).rows);
+        let StepTable { steps, cursor, current } = &mut self.tables[slot];
+        self.training.gather(&self.model.stream, branch, (slot, rows), |operation| {
+            Ok(Position::Cursor {
+                steps: operation.read("steps", steps.view())?,
+                cursor: operation.read("cursor", cursor.view())?,
+                current: operation.write("step", current.view_mut())?,
+            })
+        })
+    }
+
+    fn compute(&mut self, segment: usize, step: usize, profiler: &mut Profiler) -> Result<()> {
+        let (slot, Shard { rows, first_row, batch_rows }) = (step % SLOTS, self.shard(step));
+        let is_last = self.is_last(segment);
+        let Self { model: ModelState { stream, mlp, moments }, settings, training, .. } = self;
+        let StepTable { cursor, current, .. } = &self.tables[slot];
         let (step, pass) = (StepOperand(Some(current.view())), &training.pass);
         let operands = Operands {
-            first_row: shard.first_row,
+            first_row,
             step,
             update: Some(moments.operands(settings)),
-            ..training.operands(mlp, shard.rows, shard.batch_rows, Some(cursor))?
+            ..training.operands(mlp, (slot, rows), batch_rows, Some(cursor))?
         };
-        let Segment { instructions, partials } = &self.segments[segment];
-        for index in instructions.clone() {
+        for index in self.segments[segment].instructions.clone() {
             profiler.sampled(stream, Label::of(&pass.program.instructions[index]), || {
                 let mut list = stream.command_list("train");
                 pass.describe_part(&mut list, &operands, index..index + 1)?;
                 list.submit()
             })?;
         }
-        if !partials.is_empty() || !pass.program.purpose.stores_gradients() {
+        if !is_last || !pass.program.purpose.stores_gradients() {
             return Ok(());
         }
         profiler.sampled(stream, Label::new(Phase::Update, "update"), || {
@@ -167,6 +241,12 @@ impl Replica {
             moments.describe_update(&mut list, settings, network, step)?;
             list.submit()
         })
+    }
+}
+
+impl StepTable {
+    fn new(stream: &Stream, steps: usize) -> Result<Self> {
+        Ok(Self { steps: stream.zeros(steps)?, cursor: stream.zeros(1)?, current: stream.zeros(1)? })
     }
 }
 
@@ -185,7 +265,7 @@ impl Segment {
 }
 
 impl Shard {
-    pub fn new(rows: Range<usize>, batch_rows: usize, slot: usize) -> Self {
-        Self { rows: rows.len(), first_row: rows.start, batch_rows, slot }
+    pub fn new(rows: Range<usize>, batch_rows: usize) -> Self {
+        Self { rows: rows.len(), first_row: rows.start, batch_rows }
     }
 }

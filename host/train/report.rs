@@ -29,7 +29,8 @@ pub struct Metrics {
     pub accuracy: Option<f64>,
 }
 
-/// How far an epoch has got. A card may still be working on the steps counted here.
+/// How far an epoch has got. The device may not yet have done the steps counted here: a card works
+/// behind the host, and short steps are launched several at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::config::RunConfig;
 use super::data_parallel::DataParallel;
 use super::model_state::ModelState;
+use super::plan::Launch;
 use super::profiler::{Label, Profiler};
 use super::{Best, Epoch, Metrics, Phase, Position, Profile, Progress, TrainingState};
 use crate::parallel::{Group, Transport, Warning};
@@ -82,8 +83,8 @@ impl Session {
     /// Trains for the rest of an epoch, validates, and reports.
     ///
     /// Gives `None` if the run [is finished](Self::is_finished), or if `on_step`, which is called
-    /// after each step, breaks off before the last. Another call then goes on from there. If one
-    /// MPI rank breaks off, all do, at the same step.
+    /// for each step, breaks off before the last. The run then stops after exactly that step, and
+    /// another call goes on from there. If one MPI rank breaks off, all do, at the same step.
     ///
     /// A loss or a weight that is not finite is an [`ErrorKind::Diverged`].
     pub fn next_epoch(
@@ -198,15 +199,19 @@ impl Session {
         let Self { config, replicas, profiler, position, .. } = self;
         let (epoch, steps) = (position.epochs + 1, config.steps_per_epoch());
         let order = config.order(position.epochs)?;
-        replicas.begin_epoch(config, position, &order)?;
+        let launches = replicas.begin_epoch(config, position, &order, profiler)?;
         profiler.begin_epoch(replicas.local.iter().map(|replica| &replica.model.stream))?;
-        while position.step < steps {
-            profiler.begin_step(&replicas.first().stream);
-            replicas.step(&order, config.batch_at(position.step), profiler)?;
-            profiler.end_step(&replicas.first().stream)?;
-            position.step += 1;
-            position.updates += 1;
-            if replicas.stops(on_step(Progress { epoch, step: position.step, steps }).is_break())? {
+        for launch in launches {
+            // The caller may stop after any step, so it hears of all but the last beforehand.
+            let mut breaks_off = |step| on_step(Progress { epoch, step, steps }).is_break();
+            let stop = (launch.steps.start + 1..launch.steps.end).find(|&step| breaks_off(step));
+            let launch = stop.into_iter().fold(launch, Launch::until);
+            profiler.begin_launch(&replicas.first().stream, &launch);
+            replicas.queue(config, &order, &launch, profiler)?;
+            profiler.end_launch(&replicas.first().stream, &launch)?;
+            position.step = launch.steps.end;
+            position.updates += launch.steps.len() as u64;
+            if stop.is_some() || replicas.stops(breaks_off(position.step))? {
                 break;
             }
         }

@@ -1,5 +1,6 @@
 //! Adding up a run's measured times, and judging them.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -44,8 +45,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn begin_step(&mut self) {
-        self.loads.push(Duration::ZERO);
+    pub fn begin_steps(&mut self, steps: usize) {
+        self.loads.extend(repeat_n(Duration::ZERO, steps));
     }
 
     pub fn add(&mut self, span: Span) {
@@ -65,9 +66,14 @@ impl Tally {
         }
     }
 
-    pub fn add_step(&mut self, span: Span) {
-        self.add_to_trace(&span, "steps");
-        self.steps.push((span.length, span.sampled));
+    /// Adds `steps` that were timed together, and so count as equally long.
+    pub fn add_steps(&mut self, span: Span, steps: usize) {
+        let length = span.length / steps as u32;
+        for step in 0..steps as u32 {
+            let (start, device) = (span.start + length * step, span.device.clone());
+            self.add_to_trace(&Span { device, start, length, ..span }, "steps");
+            self.steps.push((length, span.sampled));
+        }
         self.stepping.get_or_insert(span.start..span.start).end = span.start + span.length;
         self.saving_between_steps = self.saving;
         self.lead = span.device;

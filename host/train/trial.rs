@@ -131,10 +131,11 @@ impl<'a> Trial<'a> {
         let (order, steps) = (self.config.order(0)?, self.config.steps_per_epoch());
         let mut fastest = Duration::MAX;
         for _ in 0..ROUNDS {
-            replicas.begin_epoch(&self.config, &Position::default(), &order)?;
+            let (start, mut profiler) = (Position::default(), Profiler::off());
+            let launches = replicas.begin_epoch(&self.config, &start, &order, &profiler)?;
             let began = Instant::now();
-            for step in 0..steps {
-                replicas.step(&order, self.config.batch_at(step), &mut Profiler::off())?;
+            for launch in launches {
+                replicas.queue(&self.config, &order, &launch, &mut profiler)?;
             }
             replicas.local.iter().try_for_each(|replica| replica.model.stream.synchronize())?;
             fastest = fastest.min(began.elapsed());

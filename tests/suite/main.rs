@@ -18,6 +18,7 @@ mod group;
 mod harness;
 mod hidden_state;
 mod interop;
+mod launches;
 mod loss;
 mod lowering;
 mod matrix_errors;
@@ -70,6 +71,7 @@ fn main() -> std::process::ExitCode {
     formats::register(&mut suite);
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     short_memory::register(&mut suite);
+    launches::register(&mut suite);
     loss::register(&mut suite);
     matrix_errors::register(&mut suite);
     matrix_ops::register(&mut suite);

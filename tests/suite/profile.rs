@@ -6,78 +6,110 @@ use std::time::{Duration, Instant};
 
 use approx::assert_relative_eq;
 use warpmill::selftest::parts::{Data, Random};
-use warpmill::train::{Phase, Profile, Session};
+use warpmill::sim::{Counters, Machine};
+use warpmill::train::{Epoch, Phase, Profile, Session};
 use warpmill::{Activation, Adam, Dataset, Device, Features, Loss, Mlp, Stream, Targets, Trainer};
 
-use crate::harness::{H100, On, Outcome, PORTABLE, Suite, Target};
+use crate::harness::{H100, On, Outcome, PORTABLE, Suite, Target, card, simulate};
 use crate::train::{loaded_task, next_epoch, task, trainer};
 
 pub fn register(suite: &mut Suite) {
-    suite.on(&[H100], an_mnist_step_is_one_launch_of_eight_kernels);
+    suite.on(&[H100], an_mnist_step_is_a_few_kernels);
+    suite.once(an_mnist_epoch_has_few_launches_and_its_gathers_off_the_chain);
     suite.on(&[H100], nothing_but_graphs_between_the_first_step_and_the_last);
+    suite.on(&[H100], the_profile_counts_what_the_simulator_does);
     suite.on(&[PORTABLE, Target::Gpu], a_stalling_loader_is_named);
     suite.on(&[PORTABLE], saving_is_the_verdict_only_if_steps_waited_for_it);
 }
 
-/// The MNIST job on 210 made-up images: a step from the graph, a sampled one, and a short one.
-fn mnist_job(stream: &Stream) -> warpmill::Result<Session> {
-    let mut random = Random::new(0);
-    let values =
-        random.values(210 * 784, Data::Sparse).iter().map(|x| (x.abs() * 255.0) as u8).collect();
-    let classes = Targets::Classes((0..210).map(|_| random.below(10) as u32).collect());
+/// In a step, with the gather.
+const MNIST_KERNELS: u64 = 8;
+
+fn mnist_job(stream: &Stream, values: Vec<u8>) -> warpmill::Result<Session> {
+    let classes = Targets::Classes((0..values.len() as u32 / 784).map(|row| row % 10).collect());
     let data = Dataset::new(Features::Bytes { values, scale: 1.0 / 255.0 }, 784, classes)?;
     let hidden = Mlp::builder(784).dense(1000, Activation::Relu).dense(1000, Activation::Relu);
     let mlp = hidden.dense(10, Activation::Identity).build(stream)?;
-    Trainer::new(mlp, Adam::default(), Loss::CrossEntropy).profile(true).start(&data)
+    Trainer::new(mlp, Adam::default(), Loss::CrossEntropy).start(&data)
 }
 
-fn an_mnist_step_is_one_launch_of_eight_kernels(on: &On) -> Outcome {
-    let (machine, mut session) = (on.machine().ok_or("not simulated")?, mnist_job(&on.stream)?);
-    let mut steps = Vec::new();
-    machine.take_counters();
-    let epoch = session.next_epoch(|_| {
-        steps.push(machine.take_counters());
+/// What `machine` does for an epoch's steps, less the first if it is launched alone.
+fn count_steps(machine: &Machine, session: &mut Session) -> Outcome<(Counters, Epoch)> {
+    let mut counted = Counters::default();
+    let epoch = session.next_epoch(|at| {
+        if [1, at.steps].contains(&at.step) {
+            counted = machine.take_counters();
+        }
         ControlFlow::Continue(())
     })?;
-    let (whole, short) = (&steps[0], &steps[2]);
-    assert_eq!(whole.kernel_runs(), 8, "{:?}", whole.kernels.keys());
-    assert_eq!((whole.graph_launches, whole.launches), (1, 0));
-    assert_eq!(short.kernel_runs(), whole.kernel_runs());
+    Ok((counted, epoch.ok_or("the run had ended")?))
+}
 
-    // The counts before the first step include the epoch's preparation, so the last one speaks.
-    let profile: serde_json::Value =
-        serde_json::from_str(&session.profile().ok_or("no profile")?.to_json())?;
-    for (name, counted, expected) in [
-        ("kernels", short.kernel_runs(), whole.kernel_runs()),
-        ("launch_calls", short.graph_launches + short.launches, 1),
-        ("host_syncs", short.host_synchronizations, 0),
-        ("allocations", short.allocations, 0),
-        ("host_to_device_bytes", short.bytes_to_device, 0),
-    ] {
-        assert_eq!(counted, expected, "{name}, by the simulator");
-        assert_eq!(profile["per_step"][name], expected as f64, "{name}, by the profile");
-    }
+/// On 110 made-up images: a whole step, and a short one.
+fn an_mnist_step_is_a_few_kernels(on: &On) -> Outcome {
+    let pixels = Random::new(0).values(110 * 784, Data::Sparse);
+    let pixels: Vec<_> = pixels.iter().map(|x| (x.abs() * 255.0) as u8).collect();
+    let mut session = mnist_job(&on.stream, pixels.clone())?;
+    let (counted, ours) = count_steps(on.machine().ok_or("not simulated")?, &mut session)?;
+    assert_eq!(counted.kernel_runs(), 2 * MNIST_KERNELS, "{:?}", counted.kernels.keys());
+    assert_eq!((counted.graph_launches, counted.launches), (1, 0));
 
-    let on_cpu = next_epoch(&mut mnist_job(&Device::cpu().stream()?)?)?;
-    let [ours, theirs] = [epoch, on_cpu].map(|epoch| epoch.map_or(f64::NAN, |it| it.training.loss));
-    assert_relative_eq!(ours, theirs, max_relative = 1e-5);
+    let theirs = next_epoch(&mut mnist_job(&Device::cpu().stream()?, pixels)?)?;
+    let theirs = theirs.ok_or("no epoch")?;
+    assert_relative_eq!(ours.training.loss, theirs.training.loss, max_relative = 1e-5);
     Ok(())
+}
+
+/// Graphs are counted as they are launched. Running them would take an hour, so the card is killed.
+fn an_mnist_epoch_has_few_launches_and_its_gathers_off_the_chain() -> Outcome {
+    const STEPS: u64 = 600;
+    simulate(Machine::new(vec![card("h100")]), |simulator| {
+        let (machine, stream) = (simulator.machine(), simulator.device(0)?.stream()?);
+        let mut session = mnist_job(&stream, vec![0; 100 * STEPS as usize * 784])?;
+        machine.take_counters();
+        let epoch = session.next_epoch(|at| {
+            if at.step == at.steps {
+                machine.kill(0);
+            }
+            ControlFlow::Continue(())
+        });
+        assert!(epoch.is_err());
+        let Counters { graph_launches, launches, chained_nodes, .. } = machine.counters();
+        assert!(8 * (graph_launches + launches) <= STEPS, "{graph_launches} and {launches}");
+        assert_eq!(chained_nodes, STEPS * (MNIST_KERNELS - 1) + 1, "only the first gather");
+        Ok(())
+    })
 }
 
 fn nothing_but_graphs_between_the_first_step_and_the_last(on: &On) -> Outcome {
     let machine = on.machine().ok_or("not simulated")?;
     for clip in [false, true] {
-        let trainer = trainer(&on.stream)?;
-        let mut session = if clip { trainer.clip_norm(0.1) } else { trainer }.start(&task(57)?)?;
-        let mut counted = Vec::new();
-        session.next_epoch(|at| {
-            counted.extend([1, at.steps].contains(&at.step).then(|| machine.take_counters()));
-            ControlFlow::Continue(())
-        })?;
-        let between = &counted[1];
-        assert_eq!((between.graph_launches, between.launches), (5, 0));
+        let trainer = trainer(&on.stream)?.batch(2);
+        let mut session = if clip { trainer.clip_norm(0.1) } else { trainer }.start(&task(37)?)?;
+        let (between, _) = count_steps(machine, &mut session)?;
+        assert_eq!((between.graph_launches, between.launches), (2, 0), "for 19 steps");
         assert_eq!((between.host_synchronizations, between.allocations), (0, 0));
         assert_eq!((between.bytes_to_device, between.bytes_to_host), (0, 0));
+    }
+    Ok(())
+}
+
+/// The first step is a graph, the second is sampled, and the other 16 are a graph.
+fn the_profile_counts_what_the_simulator_does(on: &On) -> Outcome {
+    let mut session = trainer(&on.stream)?.batch(2).profile(true).start(&task(35)?)?;
+    let (counted, _) = count_steps(on.machine().ok_or("not simulated")?, &mut session)?;
+    assert_eq!((counted.graph_launches, 17 * counted.launches), (1, counted.kernel_runs()));
+    let profile: serde_json::Value =
+        serde_json::from_str(&session.profile().ok_or("no profile")?.to_json())?;
+    assert_eq!(profile["steps"], 18);
+    for (name, expected) in [
+        ("kernels", counted.launches as f64),
+        ("launch_calls", 2.0 / 17.0),
+        ("host_syncs", counted.host_synchronizations as f64),
+        ("allocations", counted.allocations as f64),
+        ("host_to_device_bytes", counted.bytes_to_device as f64),
+    ] {
+        assert_eq!(profile["per_step"][name], expected, "{name}");
     }
     Ok(())
 }

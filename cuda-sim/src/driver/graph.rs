@@ -78,6 +78,16 @@ impl State {
         self.executables.get_mut(handle)?.last_launch = end.clone();
         self.streams.get_mut(stream)?.clock = end;
         self.counters.graph_launches += 1;
+        self.counters.chained_nodes += longest_chain(&nodes);
         Ok(())
     }
+}
+
+/// The most nodes of which each depends on the one before.
+fn longest_chain(nodes: &[Node]) -> u64 {
+    let mut ending_at: Vec<u64> = Vec::with_capacity(nodes.len());
+    for Node { after, .. } in nodes {
+        ending_at.push(1 + after.iter().map(|&earlier| ending_at[earlier]).max().unwrap_or(0));
+    }
+    ending_at.into_iter().max().unwrap_or(0)
 }

@@ -47,6 +47,23 @@ fn a_graph_runs_at_each_launch_and_not_at_its_capture() {
 }
 
 #[test]
+fn only_a_graphs_longest_branch_counts_as_its_chain() {
+    let rig = Rig::one();
+    let (words, [main, side]) = (allocate(8), [stream(), stream()]);
+    let graph = capture(main, || {
+        fill(words, 0, 2, main);
+        order(main, side);
+        (0..2).for_each(|_| fill(words, 1, 1, main));
+        (0..3).for_each(|_| fill(words + 4, 2, 1, side));
+        order(side, main);
+        fill(words, 3, 2, main);
+    });
+    (0..2).for_each(|_| ok!(cuGraphLaunch(graph, main)));
+    assert_holds(words, [3_u32, 3]);
+    assert_eq!(rig.machine.counters().chained_nodes, 2 * (1 + 3 + 1));
+}
+
+#[test]
 fn a_graphs_branches_can_race() {
     let rig = Rig::one();
     let (words, [main, side]) = (allocate(4), [stream(), stream()]);

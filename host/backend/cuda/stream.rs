@@ -20,6 +20,8 @@ pub(crate) struct Cuda {
     pub(super) phase: Phase,
     /// Opened by the first product that needs it.
     pub(super) cublas: Option<super::cublas::Session>,
+    /// For the side branches of graphs, with working memory of its own. The first one makes it.
+    pub(super) side: Option<Box<Cuda>>,
     pub(super) cache: Arc<Cache>,
     pub(super) index_report: super::index::IndexReport,
     scratch: ScratchBlock,
@@ -78,6 +80,7 @@ impl Cuda {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             phase: Phase::Running,
             cublas: None,
+            side: None,
             cache: Cache::of(context),
             index_report: Default::default(),
             scratch: ScratchBlock::default(),
