@@ -1,8 +1,11 @@
-"""The MNIST job on a GPU: warpmill, eager PyTorch and PyTorch with a CUDA graph, in turn.
+"""Networks on a GPU: warpmill, eager PyTorch and PyTorch with a CUDA graph, in turn.
 
-Each has the data on the card and Adam fused, and validates after every epoch. A round's figure is
-the median of its epochs after the first, divided by their steps. The table has the medians of the
-rounds, at each precision that the card has.
+Each has the data on the card and Adam fused. The table has the medians of the rounds, at each
+precision that the card has, and how many times as long as warpmill each takes.
+
+For MNIST, a round's figure is the median of its epochs after the first, with their shuffling and
+validation, divided by their steps. The other cases are those of `warpmill bench network`: a step on
+shuffled Gaussian rows with the mean squared error, and inference of one batch with the wait for it.
 """
 
 import argparse
@@ -10,137 +13,160 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 
 import torch
-from arena import MNIST_JOB, MNIST_ROWS, images
-from job import Rows
-from with_torch import Torch
+from arena import MNIST_JOB, MNIST_ROWS, gaussian, images
+from job import Job
+from on_card import OnCard, Work
 
-BATCH = MNIST_JOB.batch
-# The seconds of each epoch after the first, and the last validation accuracy.
-Run = tuple[list[float], float]
+NARROW = Job((32, 64, 64, 64, 3), classifies=False)
+NETWORKS = {
+    "wide": replace(NARROW, widths=(1024, 4096, 4096, 16), batch=4096),
+    "narrow-262144": replace(NARROW, batch=1 << 18),
+    "narrow-65536": replace(NARROW, batch=1 << 16),
+    "narrow-4096": replace(NARROW, batch=4096),
+    "tiny": replace(NARROW, widths=(13, 64, 64, 1), batch=32),
+    "width-128": replace(NARROW, widths=(30, 128, 128, 128, 1), batch=256),
+}
+# As in `warpmill bench network`: an epoch's features and most steps, and the time to sample for.
+EPOCH_FEATURES, MOST_STEPS, SECONDS, LEAST_SAMPLES = 1 << 25, 256, 0.2, 5
 
-
-class OnCard(Torch):
-    """A step takes its rows by a cursor on the card, so a graph's replay needs no other call."""
-
-    def __init__(self, train: Rows, test: Rows, device: str) -> None:
-        super().__init__(MNIST_JOB, train, test)
-        self.x, self.y, self.test_x, self.test_y = (
-            tensor.to(device) for tensor in (self.x, self.y, self.test_x, self.test_y)
-        )
-        self.order = torch.arange(len(self.x), device=device).view(-1, BATCH)
-        self.cursor = torch.zeros(1, dtype=torch.long, device=device)
-
-    def learn(self, rows: torch.Tensor) -> None:
-        with self.autocast:
-            outputs = self.network(self.x.index_select(0, rows))
-            loss = self.loss(outputs, self.y.index_select(0, rows))
-        self.adam.zero_grad()
-        loss.backward()
-        self.adam.step()
-
-    def learn_at_cursor(self) -> None:
-        self.learn(self.order.index_select(0, self.cursor)[0])
-        self.cursor += 1
-
-    def capture(self) -> torch.cuda.CUDAGraph:
-        """As PyTorch's manual has it: a few steps on a side stream, then the capture."""
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                self.learn_at_cursor()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        self.adam.zero_grad()
-        with torch.cuda.graph(graph):
-            self.learn_at_cursor()
-        return graph
-
-    def run(self, precision: str, epochs: int, graphed: bool) -> Run:
-        device = self.x.device
-        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
-        self.autocast = torch.autocast(
-            device.type, torch.bfloat16, precision == "bf16", not graphed
-        )
-        self.start(0)
-        self.network.to(device)
-        self.adam = torch.optim.Adam(self.network.parameters(), fused=True, capturable=graphed)
-        self.cursor.zero_()
-        graph, ends = self.capture() if graphed else None, []
-        for _ in range(epochs):
-            self.order.view(-1).copy_(torch.randperm(len(self.x), device=device))
-            self.cursor.zero_()
-            if graph:
-                for _ in range(len(self.order)):
-                    graph.replay()
-            else:
-                for rows in self.order:
-                    self.learn(rows)
-            # Reading the accuracy waits for the card.
-            with torch.autocast(device.type, torch.bfloat16, precision == "bf16"):
-                accuracy = self.score()
-            ends.append(perf_counter())
-        return [end - start for start, end in pairwise(ends)], accuracy
+# The seconds of a step or a call, and what else to say of the run.
+Run = tuple[float, str]
 
 
-def run_warpmill(command: list[str], precision: str, epochs: int) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        # One checkpoint, after the last epoch.
-        flags = ["--precision", precision, "--epoch", str(epochs), "--frequency", str(epochs)]
-        run = subprocess.run([*command, *flags, "--out", folder], capture_output=True, text=True)
+@dataclass(frozen=True)
+class Contest:
+    warpmill: str
+    rounds: int
+    # The card that a rehearsal simulates. PyTorch then runs on the CPU, with no graph.
+    simulated: str | None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.simulated else "cuda"
+
+    def run_warpmill(self, *arguments: object) -> str:
+        cards = ["--gpu", "0", *(["--simulate", self.simulated] if self.simulated else [])]
+        command = [self.warpmill, *map(str, arguments), *cards]
+        run = subprocess.run(command, capture_output=True, text=True)
         if run.returncode:
             sys.exit(run.stderr)
-        log = json.loads((Path(folder) / "log.json").read_text())
-    ends = [epoch["elapsed_time"] for epoch in log]
-    return [end - start for start, end in pairwise(ends)], log[-1]["validation/main/accuracy"]
+        return run.stdout
+
+    def compare(self, ours: Callable[[str], Run], theirs: Callable[[str, bool], Run]) -> None:
+        """Each is given a precision, and PyTorch also whether to use a graph."""
+        peers = {"PyTorch eager": False} | ({} if self.simulated else {"PyTorch graph": True})
+        tensor_cores = self.simulated or torch.cuda.get_device_capability() >= (8, 0)
+        for precision in ["f32", "tf32", "bf16"] if tensor_cores else ["f32"]:
+            rounds = [
+                [ours(precision), *(theirs(precision, graphed) for graphed in peers.values())]
+                for _ in range(self.rounds)
+            ]
+            times = [median(time for time, _ in runs) for runs in zip(*rounds, strict=True)]
+            for name, time, (_, note) in zip(["warpmill", *peers], times, rounds[-1], strict=True):
+                figure = f"{time * 1e6:9.1f} us {time / times[0]:6.2f}x"
+                figure = "not timed" if self.simulated else figure
+                print(f"  {precision:5} {name:14} {figure}   {note}".rstrip(), flush=True)
+
+    def median_time(self, peer: OnCard, work: Work) -> float:
+        """The first call is left out. A rehearsal takes one sample."""
+        seconds, samples = (0.0, 1) if self.simulated else (SECONDS, LEAST_SAMPLES)
+        ends: list[float] = []
+        while len(ends) <= samples or ends[-1] - ends[0] < seconds:
+            work()
+            peer.synchronize()
+            ends.append(perf_counter())
+        return median_gap(ends)
+
+
+def median_gap(ends: list[float]) -> float:
+    return median(end - start for start, end in pairwise(ends))
+
+
+def compare_mnist(contest: Contest, directory: Path) -> None:
+    epochs, rows = (2, MNIST_JOB.batch) if contest.simulated else (4, MNIST_ROWS)
+    train, test = ((x[:rows], y[:rows].copy()) for x, y in images(directory, rows))
+    peer = OnCard(MNIST_JOB, train, test, contest.device)
+
+    def summary(ends: list[float], accuracy: float) -> Run:
+        return median_gap(ends) / len(peer.order), f"accuracy {accuracy:.4f}"
+
+    def ours(precision: str) -> Run:
+        with tempfile.TemporaryDirectory() as folder:
+            # One checkpoint, after the last epoch.
+            flags = ["--precision", precision, "--epoch", epochs, "--frequency", epochs]
+            data = ["--data", directory, "--limit", rows]
+            contest.run_warpmill("train", "--noplot", *data, *flags, "--out", folder)
+            log = json.loads((Path(folder) / "log.json").read_text())
+        return summary([it["elapsed_time"] for it in log], log[-1]["validation/main/accuracy"])
+
+    def theirs(precision: str, graphed: bool) -> Run:
+        peer.restart(precision, graphed)
+        ends = []
+        for _ in range(epochs):
+            peer.shuffle()
+            peer.take_steps()
+            # Reading the accuracy waits for the card.
+            with torch.autocast(contest.device, torch.bfloat16, precision == "bf16"):
+                accuracy = peer.score()
+            ends.append(perf_counter())
+        return summary(ends, accuracy)
+
+    print(f"MNIST, {len(train[0])} rows: a step in epochs 2 to {epochs}")
+    contest.compare(ours, theirs)
+
+
+def compare_network(contest: Contest, job: Job) -> None:
+    steps = min(EPOCH_FEATURES // (job.batch * job.widths[0]), MOST_STEPS)
+    if contest.simulated:
+        steps, job = 1, replace(job, widths=tuple(min(it, 200) for it in job.widths), batch=5)
+    peer = OnCard(job, *gaussian(job, steps * job.batch), contest.device)
+    peer.shuffle()
+    layers = ",".join(map(str, job.widths))
+
+    def ours(precision: str, flags: tuple[str, ...] = ()) -> Run:
+        case = ["--layers", layers, "--batchsize", job.batch, "--precision", precision, *flags]
+        report = json.loads(contest.run_warpmill("bench", "network", "--json", *case))
+        return float(report["median_ms"] or "nan") / 1e3, ""
+
+    def step(precision: str, graphed: bool) -> Run:
+        peer.restart(precision, graphed)
+        return contest.median_time(peer, peer.take_steps) / steps, ""
+
+    def inference(precision: str, graphed: bool) -> Run:
+        peer.restart(precision, graphed=False)
+        return contest.median_time(peer, peer.inference(precision, graphed)), ""
+
+    print(f"{layers} at batch {job.batch}: a training step")
+    contest.compare(ours, step)
+    print(f"{layers} at batch {job.batch}: inference")
+    contest.compare(partial(ours, flags=("--predict",)), inference)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--warpmill", required=True, help="the binary")
+    parser.add_argument("--mnist", type=Path, help="holds the four gzipped IDX files")
+    parser.add_argument("--cases", nargs="*", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of")
     parser.add_argument(
-        "--mnist", type=Path, required=True, help="holds the four gzipped IDX files"
-    )
-    parser.add_argument(
-        "--simulate", metavar="CARD", help="rehearse, with PyTorch eager on the CPU"
+        "--simulate", metavar="CARD", help="rehearse at small sizes, with PyTorch on the CPU"
     )
     options = parser.parse_args()
-    rounds, epochs, rows = (1, 2, BATCH) if options.simulate else (3, 4, MNIST_ROWS)
-
-    command = [options.warpmill, "train", "--gpu", "0", "--noplot", "--data", str(options.mnist)]
-    command += [
-        "--limit",
-        str(rows),
-        *(["--simulate", options.simulate] if options.simulate else []),
-    ]
-    train, test = ((x[:rows], y[:rows].copy()) for x, y in images(options.mnist, rows))
-    peer = OnCard(train, test, "cpu" if options.simulate else "cuda")
-    names = ["warpmill", "PyTorch eager", *([] if options.simulate else ["PyTorch graph"])]
-    tensor_cores = options.simulate or torch.cuda.get_device_capability() >= (8, 0)
-
-    print(
-        f"PyTorch {torch.__version__}, {len(train[0])} rows, epochs 2 to {epochs}, {rounds} rounds"
-    )
-    for precision in ["f32", "tf32", "bf16"] if tensor_cores else ["f32"]:
-        runs = [
-            [run_warpmill(command, precision, epochs)]
-            + [peer.run(precision, epochs, graphed=name.endswith("graph")) for name in names[1:]]
-            for _ in range(rounds)
-        ]
-        columns = list(zip(*runs, strict=True))
-        steps = [
-            median(median(times) for times, _ in column) / len(peer.order) for column in columns
-        ]
-        for name, step, column in zip(names, steps, columns, strict=True):
-            figure = f"{step * 1e6:8.1f} us a step {step / steps[0]:6.2f}x"
-            figure = "not timed" if options.simulate else figure
-            print(f"{precision:5} {name:14} {figure}   accuracy {column[-1][1]:.4f}", flush=True)
+    contest = Contest(options.warpmill, options.rounds, options.simulate)
+    print(f"PyTorch {torch.__version__}, rounds: {contest.rounds}")
+    if options.mnist:
+        compare_mnist(contest, options.mnist)
+    for case in options.cases:
+        compare_network(contest, NETWORKS[case])
 
 
 main()
