@@ -84,7 +84,9 @@ impl Queue {
         Ok(Recording {
             #[cfg(feature = "cuda")]
             graph: match self {
-                Self::Cuda(cuda) if !commands.is_empty() => Some(cuda.capture(&commands, branches)?),
+                Self::Cuda(cuda) if !commands.is_empty() => {
+                    Some(cuda.capture(&commands, branches)?)
+                }
                 _ => None,
             },
             commands,

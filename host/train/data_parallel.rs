@@ -39,7 +39,8 @@ impl DataParallel {
     ) -> Result<Self> {
         let first_member = group.as_ref().and_then(Group::world).map_or(0, World::rank);
         let local = models.into_iter().zip(first_member..).map(|(model, member)| {
-            let shards = config.batch_sizes().map(|rows| Shard::new(split.part(member, rows), rows));
+            let shards =
+                config.batch_sizes().map(|rows| Shard::new(split.part(member, rows), rows));
             Replica::new(model, config, shards, group.is_some())
         });
         let local: Vec<_> = local.collect::<Result<_>>()?;

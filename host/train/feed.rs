@@ -9,8 +9,9 @@ use super::profiler::{Label, Profiler};
 use super::{Features, Phase};
 use crate::backend::command::{Gather, Position, Rows};
 use crate::buffer::ReadOnly;
+use crate::nn::{Labels, SelectionOperand};
 use crate::stream::ListOperation;
-use crate::{Buffer, Element, Matrix, MatrixMut, Pinned, Result, Stream, ViewMut};
+use crate::{Buffer, Element, Matrix, MatrixMut, Pinned, Result, Stream, View, ViewMut};
 
 pub(super) struct Feed {
     pub data: Labelled,
@@ -34,6 +35,15 @@ struct Slot {
     bytes: Staged<u8>,
     floats: Staged<f32>,
     labels: Staged<u32>,
+}
+
+/// The rows on the device that a batch is taken from. One kind of features is empty.
+struct Contents<'a> {
+    bytes: View<'a, u8>,
+    floats: View<'a, f32>,
+    words: View<'a, u32>,
+    order: Option<View<'a, u32>>,
+    rows: usize,
 }
 
 struct Staged<T: Element> {
@@ -119,6 +129,22 @@ impl Feed {
         })
     }
 
+    /// Whether the features are numbers on the device, and not bytes that a gather must scale.
+    pub fn has_floats(&self) -> bool {
+        self.data.data.source.byte_scale().is_none()
+    }
+
+    /// The rows in a slot, for a pass that selects its own. The feed [has floats](Self::has_floats).
+    pub fn in_place(
+        &self,
+        slot: usize,
+    ) -> Result<(Matrix<'_, f32>, Labels<'_>, SelectionOperand<'_>)> {
+        let (Contents { floats, words, order, rows, .. }, width) =
+            (self.contents(slot), self.data.data.width());
+        let features = Matrix::strided(floats, rows, width, width)?;
+        Ok((features, self.data.split(words, rows)?, SelectionOperand::Ordered(order)))
+    }
+
     /// The command that fills `batch` and the start of `labels` from a slot.
     pub fn describe_gather<'a>(
         &'a self,
@@ -128,17 +154,8 @@ impl Feed {
         batch: MatrixMut<'a, f32>,
         labels: ViewMut<'a, u32>,
     ) -> Result<Gather> {
-        let (bytes, floats, words, order) = match &self.supply {
-            Supply::Resident { bytes, floats, labels, order } => {
-                (bytes.view(), floats.view(), labels.view(), order.as_ref())
-            }
-            Supply::Streamed { slots, .. } => {
-                let Slot { bytes, floats, labels } = &slots[slot];
-                (bytes.device.view(), floats.device.view(), labels.device.view(), None)
-            }
-        };
+        let Contents { bytes, floats, words, order, rows } = self.contents(slot);
         let (width, stride) = (self.data.data.width(), self.data.stride());
-        let rows = words.len() / stride;
         let features = match self.data.data.source.byte_scale() {
             Some(scale) => {
                 let values = operation.read_matrix("data", Matrix::new(bytes, rows, width)?)?;
@@ -154,10 +171,23 @@ impl Feed {
         Ok(Gather {
             features,
             targets: (from, operation.write_matrix("targets", to)?),
-            order: order.map(|order| operation.read("order", order.view())).transpose()?,
+            order: order.map(|order| operation.read("order", order)).transpose()?,
             batch: operation.write_matrix("batch", batch)?,
             position,
         })
+    }
+
+    fn contents(&self, slot: usize) -> Contents<'_> {
+        let (bytes, floats, words, order) = match &self.supply {
+            Supply::Resident { bytes, floats, labels, order } => {
+                (bytes.view(), floats.view(), labels.view(), order.as_ref().map(Buffer::view))
+            }
+            Supply::Streamed { slots, .. } => {
+                let Slot { bytes, floats, labels } = &slots[slot];
+                (bytes.device.view(), floats.device.view(), labels.device.view(), None)
+            }
+        };
+        Contents { bytes, floats, words, order, rows: words.len() / self.data.stride() }
     }
 }
 

@@ -8,7 +8,7 @@ use super::labelled::Labelled;
 use super::model_state::ModelState;
 use super::profiler::Profiler;
 use crate::backend::command::Position;
-use crate::nn::{Operands, PaddedMatrix, Pass, Purpose, Scoring};
+use crate::nn::{Operands, PaddedMatrix, Pass, Purpose, Scoring, SelectionOperand};
 use crate::stream::{Branch, ListOperation};
 use crate::{Buffer, Mlp, Result, Scorer, Stream};
 
@@ -21,6 +21,8 @@ pub(super) struct BatchPipeline {
     pub scorer: Scorer,
     /// One for each slot if the next batch is gathered during a step, and else one for all.
     batches: Vec<Gathered>,
+    /// Whether the pass reads the feed's rows where they lie. The batches then have no rows.
+    in_place: bool,
 }
 
 struct Gathered {
@@ -44,14 +46,17 @@ impl BatchPipeline {
         let trains = purpose != Purpose::Evaluate;
         let feed = Feed::new(stream, data, rows, trains && config.shuffle)?;
         let gathers_ahead = trains && feed.is_resident() && config.steps_per_epoch() > 1;
+        let in_place = trains && pass.program.selects_rows() && feed.has_floats();
+        let rows = if in_place { 0 } else { rows };
         let batches = (0..if gathers_ahead { SLOTS } else { 1 }).map(|_| {
             let features = PaddedMatrix::zeros(stream, rows, mlp.inputs())?;
             Ok(Gathered { features, labels: stream.zeros(rows * data.stride())? })
         });
-        Ok(Self { feed, pass, scorer, batches: batches.collect::<Result<_>>()? })
+        Ok(Self { feed, pass, scorer, batches: batches.collect::<Result<_>>()?, in_place })
     }
 
-    /// Queues the filling of a slot's batch with `rows` rows from the feed.
+    /// Queues the filling of a slot's batch with `rows` rows from the feed, or with none if the
+    /// pass reads them in place.
     pub fn gather<'a>(
         &'a mut self,
         stream: &'a Stream,
@@ -59,7 +64,7 @@ impl BatchPipeline {
         (slot, rows): (usize, usize),
         position: impl FnOnce(&mut ListOperation<'a>) -> Result<Position>,
     ) -> Result<()> {
-        let index = slot % self.batches.len();
+        let (index, rows) = (slot % self.batches.len(), if self.in_place { 0 } else { rows });
         let (feed, Gathered { features, labels }) = (&self.feed, &mut self.batches[index]);
         let (batch, labels) = (features.top_mut(rows)?, labels.view_mut());
         let mut list = stream.command_list("gather");
@@ -78,11 +83,16 @@ impl BatchPipeline {
         batch_rows: usize,
         cursor: Option<&'a Buffer<u32>>,
     ) -> Result<Operands<'a>> {
-        let Gathered { features, labels } = &self.batches[slot % self.batches.len()];
-        let labels = self.feed.data.split(labels.view(), rows)?;
+        let (input, labels, selection) = if self.in_place {
+            self.feed.in_place(slot)?
+        } else {
+            let Gathered { features, labels } = &self.batches[slot % self.batches.len()];
+            (features.top(rows)?, self.feed.data.split(labels.view(), rows)?, SelectionOperand::All)
+        };
         let cursor = cursor.map(Buffer::view);
         Ok(Operands {
-            input: Some(features.top(rows)?),
+            input: Some(input),
+            selection,
             scoring: Some(Scoring { scorer: &self.scorer, labels, batch_rows, cursor }),
             ..Operands::new(mlp, rows)
         })

@@ -13,6 +13,8 @@ use serde_json::json;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
+    /// How a step goes through the network: `whole-network kernel` or `layer by layer`.
+    pub path: &'static str,
     /// The steps taken.
     pub steps: usize,
     /// The time of them all.
@@ -44,7 +46,8 @@ pub enum Phase {
     Copies,
     /// The forward pass and the loss.
     Forward,
-    /// The backward pass, with the update where that is fused into it.
+    /// The backward pass, with the update where that is fused into it. A whole-network kernel
+    /// counts as this.
     Backward,
     /// The update, where it is not.
     Update,
@@ -162,6 +165,7 @@ impl Profile {
             });
         let figures = json!({
             "verdict": self.verdict,
+            "path": self.path,
             "simulated": self.simulated,
             "steps": self.steps,
             "median_step_ms": ms(self.median_step),
@@ -223,6 +227,7 @@ impl fmt::Display for Profile {
             }
         }
         let (steps, median, worst) = (self.steps, ms(self.median_step), ms(self.worst_step));
+        writeln!(f, "path: {}", self.path)?;
         writeln!(f, "{steps} steps: median {median:.3} ms, worst {worst:.3} ms")?;
         write!(f, "verdict: {}", self.verdict)
     }

@@ -52,8 +52,10 @@ impl Label {
 
     pub fn of(instruction: &Instruction) -> Self {
         let (node, name) = instruction.label();
-        let backward =
-            matches!(instruction, Instruction::Backward(_) | Instruction::EncodeBackward { .. });
+        let backward = matches!(
+            instruction,
+            Instruction::Backward(_) | Instruction::EncodeBackward { .. } | Instruction::Network(_)
+        );
         Self { phase: if backward { Phase::Backward } else { Phase::Forward }, name, node }
     }
 }
@@ -185,8 +187,11 @@ impl Profiler {
         Ok(())
     }
 
-    pub fn report(&self) -> Option<Profile> {
-        self.0.as_ref().map(|recorder| recorder.tally.report())
+    /// Of steps that ran these `instructions`.
+    pub fn report(&self, instructions: &[Instruction]) -> Option<Profile> {
+        let is_fused = instructions.iter().any(|it| matches!(it, Instruction::Network(_)));
+        let path = if is_fused { "whole-network kernel" } else { "layer by layer" };
+        self.0.as_ref().map(|recorder| recorder.tally.report(path))
     }
 
     fn on_stream(

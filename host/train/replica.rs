@@ -90,7 +90,8 @@ impl Replica {
         let table = || StepTable::new(&model.stream, steps_per_epoch.div_ceil(SLOTS));
         let tables = [table()?, table()?];
         let weighted = config.objective.is_weighted(config.training.data.is_weighted());
-        let (purpose, rows) = (Purpose::Train { sink, weighted }, shards[0].rows.max(shards[1].rows));
+        let (purpose, rows) =
+            (Purpose::Train { sink, weighted }, shards[0].rows.max(shards[1].rows));
         let training = BatchPipeline::new(&model, config, &config.training, purpose, rows)?;
         let validation = config.validation.as_ref().map(|data| {
             let rows = data.rows().min(Mlp::INFERENCE_ROWS);
@@ -246,7 +247,11 @@ impl Replica {
 
 impl StepTable {
     fn new(stream: &Stream, steps: usize) -> Result<Self> {
-        Ok(Self { steps: stream.zeros(steps)?, cursor: stream.zeros(1)?, current: stream.zeros(1)? })
+        Ok(Self {
+            steps: stream.zeros(steps)?,
+            cursor: stream.zeros(1)?,
+            current: stream.zeros(1)?,
+        })
     }
 }
 

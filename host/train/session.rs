@@ -174,7 +174,7 @@ impl Session {
 
     /// Where the time has gone so far, if [`Trainer::profile`](super::Trainer::profile) asked.
     pub fn profile(&self) -> Option<Profile> {
-        self.profiler.report()
+        self.profiler.report(&self.replicas.local[0].training.pass.program.instructions)
     }
 
     /// Adds work of the caller's, such as writing a checkpoint, to the [profile](Self::profile)'s

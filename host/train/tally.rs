@@ -89,7 +89,7 @@ impl Tally {
         sum.host_to_device_bytes += change(|it| it.host_to_device_bytes);
     }
 
-    pub fn report(&self) -> Profile {
+    pub fn report(&self, path: &'static str) -> Profile {
         // Sampled steps are slowed by being measured, so they stand only for the kernels' times.
         let mut replayed: Vec<_> =
             self.steps.iter().filter(|step| !step.1).map(|step| step.0).collect();
@@ -112,6 +112,7 @@ impl Tally {
             .iter()
             .map(|&phase| (phase, in_phase(phase).map(|(sum, _)| total(sum)).sum()));
         let mut profile = Profile {
+            path,
             steps: self.steps.len(),
             step_time: self.steps.iter().map(|step| step.0).sum(),
             median_step: replayed.get(replayed.len() / 2).copied().unwrap_or_default(),
