@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.once(each_driver_call_fails_in_turn);
     suite.once(each_allocation_fails_in_turn);
     suite.once(the_card_dies_at_each_call);
+    suite.once(each_call_that_captures_a_side_branch_fails_in_turn);
 }
 
 /// `CUDA_ERROR_UNKNOWN`, and a code newer than cust, whose enum must never hold it.
@@ -25,9 +26,20 @@ fn train(machine: &Machine) -> warpmill::Result<Ending> {
     Ending::of(trainer, &task(5)?)
 }
 
+/// Two steps in one graph, with the second one's gather on a side branch.
+fn train_in_one_graph(machine: &Machine) -> warpmill::Result<Ending> {
+    let stream = Simulator::with_machine(machine.clone())?.device(0)?.stream()?;
+    let mlp = Mlp::builder(6).dense(3, Activation::Identity).build(&stream)?;
+    let trainer = Trainer::new(mlp, Adam::default(), Loss::CrossEntropy);
+    Ending::of(trainer.batch(2).epochs(1), &task(3)?)
+}
+
 /// Plants a fault after 0, 1, 2, ... good calls until the run ends before it. Gives the errors by
 /// that number, and the number of faults.
-fn sweep(plant: impl Fn(&Machine, u64)) -> Outcome<(Vec<(u64, warpmill::Error)>, u64)> {
+fn sweep(
+    train: fn(&Machine) -> warpmill::Result<Ending>,
+    plant: impl Fn(&Machine, u64),
+) -> Outcome<(Vec<(u64, warpmill::Error)>, u64)> {
     let machine = || Machine::new(vec![card("gtx1080")]);
     let (sound, mut errors) = (train(&machine())?, Vec::new());
     for skip in 0.. {
@@ -51,7 +63,7 @@ fn sweep(plant: impl Fn(&Machine, u64)) -> Outcome<(Vec<(u64, warpmill::Error)>,
 
 fn each_driver_call_fails_in_turn() -> Outcome {
     let planted = |skip| CODES[skip as usize % CODES.len()];
-    let (errors, faults) = sweep(|machine, skip| machine.fail_call(skip, planted(skip)))?;
+    let (errors, faults) = sweep(train, |machine, skip| machine.fail_call(skip, planted(skip)))?;
     assert!(
         2 * errors.len() as u64 > faults,
         "only {} of {faults} faults were reported",
@@ -66,7 +78,7 @@ fn each_driver_call_fails_in_turn() -> Outcome {
 }
 
 fn each_allocation_fails_in_turn() -> Outcome {
-    let (errors, faults) = sweep(Machine::fail_allocation)?;
+    let (errors, faults) = sweep(train, Machine::fail_allocation)?;
     // The others came while memory was cached, and passed at the second attempt.
     assert!(errors.len() > 20 && errors.len() as u64 <= faults, "{} of {faults}", errors.len());
     for (skip, error) in errors {
@@ -78,7 +90,7 @@ fn each_allocation_fails_in_turn() -> Outcome {
 }
 
 fn the_card_dies_at_each_call() -> Outcome {
-    let (errors, faults) = sweep(|machine, skip| machine.kill_later(0, skip))?;
+    let (errors, faults) = sweep(train, |machine, skip| machine.kill_later(0, skip))?;
     // Only a death after the weights were read goes unreported.
     assert!(errors.iter().map(|(skip, _)| *skip).eq(0..errors.len() as u64));
     assert!(
@@ -88,6 +100,15 @@ fn the_card_dies_at_each_call() -> Outcome {
     );
     for (skip, error) in errors {
         assert!(matches!(error.kind(), ErrorKind::Driver { .. }), "after {skip} calls: {error}");
+    }
+    Ok(())
+}
+
+fn each_call_that_captures_a_side_branch_fails_in_turn() -> Outcome {
+    for name in ["cuStreamCreate", "cuEventRecord", "cuStreamWaitEvent", "cuLaunchKernel"] {
+        let plant = |machine: &Machine, skip| machine.fail_function(name, skip, CODES[0]);
+        let (errors, faults) = sweep(train_in_one_graph, plant)?;
+        assert!(faults >= 2 && errors.len() as u64 == faults, "{} of {faults}", errors.len());
     }
     Ok(())
 }
