@@ -2,7 +2,7 @@
 
 use std::mem::{self, MaybeUninit};
 
-use warpmill::{Error, Init, Mlp, MlpBuilder, Result};
+use warpmill::{Encoding, Error, HashGrid, Init, Mlp, MlpBuilder, Result};
 
 use crate::arguments::{self, create, need, warpmill_activation};
 use crate::mlp::warpmill_mlp;
@@ -40,6 +40,76 @@ pub extern "C" fn warpmill_builder_new(
     create(out, || {
         Ok(warpmill_builder { builder: Mlp::builder(inputs), nodes: 0, open_branches: Vec::new() })
     })
+}
+
+/// The settings of a multiresolution hash grid.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct warpmill_hash_grid {
+    /// The number of grids, from coarse to fine.
+    pub levels: usize,
+    /// The numbers that each level gives a point.
+    pub features: usize,
+    /// The most entries in a level, a power of two.
+    pub table_size: usize,
+    /// The cells along an axis in the coarsest level.
+    pub base_resolution: usize,
+    /// The factor on that from one level to the next.
+    pub growth: f32,
+    /// Whether to interpolate with smoothstep, and not linearly.
+    pub smoothstep: bool,
+}
+
+/// Adds an encoding that passes on `columns` of the input's columns as they are. Encodings come
+/// before all other nodes, which read their outputs side by side.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_builder_encode_identity(
+    builder: Option<&mut warpmill_builder>,
+    first_column: usize,
+    columns: usize,
+) -> warpmill_status {
+    encode(builder, Encoding::identity(first_column..first_column.saturating_add(columns)))
+}
+
+/// Adds an encoding that gives each column a sine and a cosine at each of `frequencies` octaves.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_builder_encode_frequency(
+    builder: Option<&mut warpmill_builder>,
+    first_column: usize,
+    columns: usize,
+    frequencies: usize,
+) -> warpmill_status {
+    let columns = first_column..first_column.saturating_add(columns);
+    encode(builder, Encoding::frequency(columns, frequencies))
+}
+
+/// Adds a hash grid over the unit cube, whose coordinates are 1 to 4 columns.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_builder_encode_hash_grid(
+    builder: Option<&mut warpmill_builder>,
+    first_column: usize,
+    columns: usize,
+    grid: warpmill_hash_grid,
+) -> warpmill_status {
+    let grid = HashGrid::new()
+        .levels(grid.levels)
+        .features(grid.features)
+        .table_size(grid.table_size)
+        .base_resolution(grid.base_resolution)
+        .growth(grid.growth)
+        .smoothstep(grid.smoothstep);
+    encode(builder, Encoding::hash_grid(first_column..first_column.saturating_add(columns), grid))
+}
+
+/// Adds a table of `entries` rows of `features` numbers, for a column of ids from 0 to `entries - 1`.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_builder_encode_embedding(
+    builder: Option<&mut warpmill_builder>,
+    column: usize,
+    entries: usize,
+    features: usize,
+) -> warpmill_status {
+    encode(builder, Encoding::embedding(column, entries, features))
 }
 
 /// Adds a fully connected layer with a bias.
@@ -199,6 +269,10 @@ fn add_node(
     let builder = need!(builder);
     builder.nodes += 1;
     apply(Some(builder), add)
+}
+
+fn encode(builder: Option<&mut warpmill_builder>, encoding: Encoding) -> warpmill_status {
+    guarded(|| add_node(builder, |it| it.encode(encoding)))
 }
 
 fn init_of(number: warpmill_init, frequency: f32) -> Result<Init> {

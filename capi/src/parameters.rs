@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use warpmill::{Error, Mlp, Parameter, ParameterSettings, Result, View};
+use warpmill::{Error, Mlp, Parameter, Result, View};
 
 use crate::arguments::{array, copy_out, create, need, text};
 use crate::buffer::{WARPMILL_F32, warpmill_buffer};
@@ -104,10 +104,12 @@ pub unsafe extern "C" fn warpmill_mlp_set_parameter_settings(
     weight_decay: bool,
     rate_factor: f32,
 ) -> warpmill_status {
-    let settings =
-        ParameterSettings::new().frozen(frozen).weight_decay(weight_decay).rate_factor(rate_factor);
-    // SAFETY: the header's contract.
-    guarded(|| need!(mlp).0.set_parameter_settings(unsafe { text("name", name) }?, settings))
+    guarded(|| {
+        // SAFETY: the header's contract.
+        let (mlp, name) = (&mut need!(mlp).0, unsafe { text("name", name) }?);
+        let settings = find(mlp, name)?.settings().frozen(frozen).weight_decay(weight_decay);
+        mlp.set_parameter_settings(name, settings.rate_factor(rate_factor))
+    })
 }
 
 /// Reads those settings.
@@ -126,6 +128,21 @@ pub unsafe extern "C" fn warpmill_mlp_parameter_settings(
         need!(weight_decay).write(settings.weight_decay);
         need!(rate_factor).write(settings.rate_factor);
         Ok(())
+    })
+}
+
+/// Sets whether updates of the encoding's table called `name` skip the values whose gradient is
+/// zero, so that a fused step costs the same however large the table is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn warpmill_mlp_set_parameter_sparse(
+    mlp: Option<&mut warpmill_mlp>,
+    name: *const c_char,
+    sparse: bool,
+) -> warpmill_status {
+    guarded(|| {
+        // SAFETY: the header's contract.
+        let (mlp, name) = (&mut need!(mlp).0, unsafe { text("name", name) }?);
+        mlp.set_parameter_settings(name, find(mlp, name)?.settings().sparse(sparse))
     })
 }
 

@@ -102,6 +102,33 @@ pub extern "C" fn warpmill_optimizer_train_step(
     targets: Option<&warpmill_buffer>,
     weights: Option<&warpmill_buffer>,
 ) -> warpmill_status {
+    train_step(stream, optimizer, mlp, scorer, [features, targets, weights], None)
+}
+
+/// `warpmill_optimizer_train_step` on `rows` of the given rows, drawn at random on the device, with
+/// replacement. The network's seed decides which, and a replayed step draws new ones.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_optimizer_train_step_sampled(
+    stream: Option<&warpmill_stream>,
+    optimizer: Option<&mut warpmill_optimizer>,
+    mlp: Option<&mut warpmill_mlp>,
+    scorer: Option<&mut warpmill_scorer>,
+    features: Option<&warpmill_buffer>,
+    targets: Option<&warpmill_buffer>,
+    weights: Option<&warpmill_buffer>,
+    rows: usize,
+) -> warpmill_status {
+    train_step(stream, optimizer, mlp, scorer, [features, targets, weights], Some(rows))
+}
+
+fn train_step(
+    stream: Option<&warpmill_stream>,
+    optimizer: Option<&mut warpmill_optimizer>,
+    mlp: Option<&mut warpmill_mlp>,
+    scorer: Option<&mut warpmill_scorer>,
+    [features, targets, weights]: [Option<&warpmill_buffer>; 3],
+    sample: Option<usize>,
+) -> warpmill_status {
     guarded(|| {
         let (features, weights) = (operand!(features: f32), operand!(weights?: f32));
         let (classes, values);
@@ -113,6 +140,7 @@ pub extern "C" fn warpmill_optimizer_train_step(
             Batch::new(&features, &values)
         };
         let batch = weights.iter().fold(batch, Batch::weights);
+        let batch = sample.into_iter().fold(batch, Batch::sample);
         let (mlp, scorer) = (&mut need!(mlp).0, &mut need!(scorer).0);
         need!(optimizer).running.train_step(&need!(stream).0, mlp, scorer, batch)
     })

@@ -5,6 +5,7 @@ use super::guarded::Guarded;
 use super::random::{Data, Random};
 use super::reference::{Layer, Network, Table};
 use super::{CheckList, Deviation};
+use crate::nn::{Pass, Purpose, Sink};
 use crate::{Activation, Device, LayerWeights, Mlp, Precision, Result, Stream};
 
 /// A seeded network, and a batch for it.
@@ -24,6 +25,8 @@ pub struct NetworkCase {
     pub precision: Precision,
     /// Where the caller's operands start in their buffers.
     pub offset: usize,
+    /// Whether it goes layer by layer even where the device has a whole-network kernel for it.
+    pub layer_path: bool,
 }
 
 pub(super) fn list(checks: &mut CheckList) {
@@ -44,12 +47,12 @@ pub(super) fn list(checks: &mut CheckList) {
 }
 
 impl NetworkCase {
-    /// Dense data, and `hidden` after every layer but the last.
+    /// Dense data, and `hidden` after every layer but the last, on the layer path.
     pub fn new(rows: usize, widths: &[usize], hidden: Activation) -> Self {
         let mut activations = vec![hidden; widths.len() - 2];
         activations.push(Activation::Identity);
         let (widths, data, precision) = (widths.to_vec(), Data::Dense, Precision::F32);
-        Self { widths, activations, dropout: 0.0, rows, data, precision, offset: 0 }
+        Self { widths, activations, dropout: 0.0, rows, data, precision, offset: 0, layer_path: true }
     }
 
     /// The same at `precision`. Below `f32`, a sum rounded across a kink would change a gradient wholly,
@@ -100,12 +103,21 @@ impl NetworkCase {
         }
         let mut mlp = builder.build_blank(stream)?;
         mlp.set_precision(self.precision);
+        if self.layer_path {
+            mlp.force_layer_path();
+        }
         for (index, Layer { widths, parameters, .. }) in network.0.iter().enumerate() {
             let (weight, bias) = parameters.split_at(widths[0] * widths[1]);
             let weights = LayerWeights { weight: narrow(weight), bias: narrow(bias) };
             mlp.write_layer(stream, index, &weights)?;
         }
         Ok(mlp)
+    }
+
+    /// Whether a training step on `stream`'s device is one whole-network command.
+    pub fn trains_whole(&self, stream: &Stream) -> Result<bool> {
+        let purpose = Purpose::Train { sink: Sink::Update, weighted: false };
+        Ok(Pass::new(&self.build(stream, &self.reference())?, purpose).program.selects_rows())
     }
 
     /// The error that rounding explains, relative to a tensor's largest element.

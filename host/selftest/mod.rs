@@ -20,6 +20,7 @@ mod index;
 mod layer_norm;
 mod loss;
 mod matrix;
+mod network;
 mod node;
 mod objective;
 mod optimize;
@@ -53,6 +54,7 @@ const FAMILIES: &[(&str, Lister)] = &[
     ("optimize", optimize::list),
     ("updates", updates::list),
     ("train", train::list),
+    ("network", network::list),
     ("tiles", tiles::list),
 ];
 

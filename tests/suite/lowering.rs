@@ -1,6 +1,7 @@
 //! Random lists of nodes, with dropout and frozen tensors, against finite differences of a plain
 //! forward pass in `f64`. Every purpose that a network is lowered for is held to them.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -63,12 +64,19 @@ impl Case {
         let choices = widths.map(|it| random.usize(it));
         let mut widths = vec![choices[random.usize(..2)]];
         let (mut builder, nodes) = (Mlp::builder(widths[0]).seed(seed), random.usize(1..10));
-        let surely_dense = random.usize(..nodes);
+        // Some end in a chain of dense layers, which a whole-network kernel can take.
+        let (surely_dense, chain) = (random.usize(..nodes), random.u8(..3) == 0);
         for node in 0..nodes {
             let mut width = widths[node];
             let skip =
                 random.choice((0..node).filter(|&it| widths[it] == width).collect::<Vec<_>>());
-            builder = match (if node == surely_dense { 9 } else { random.u8(..10) }, skip) {
+            let kind = match node.cmp(&surely_dense) {
+                Ordering::Equal => 9,
+                Ordering::Less if chain => random.u8(4..6),
+                Ordering::Greater if chain => random.u8(6..10),
+                _ => random.u8(..10),
+            };
+            builder = match (kind, skip) {
                 (0..4, Some(skip)) => builder.add_skip(skip),
                 // A large epsilon keeps rows of nearly equal numbers well conditioned.
                 (4, _) => builder.layer_norm_with_epsilon(0.1),
@@ -96,6 +104,9 @@ impl Case {
     fn network(&self, stream: &Stream) -> Result<Mlp> {
         let (mut mlp, random) =
             (self.builder.clone().build(stream)?, &mut Rng::with_seed(!self.seed));
+        if self.seed % 4 == 0 {
+            mlp.force_layer_path();
+        }
         let parameters = mlp.parameters().to_vec();
         let first_trained = if random.u8(..3) == 0 { random.usize(..=parameters.len()) } else { 0 };
         let scattered = random.bool();

@@ -46,6 +46,7 @@ mod vector_errors;
 mod vector_large;
 mod vector_traffic;
 mod weights;
+mod whole_network;
 mod workloads;
 
 fn main() -> std::process::ExitCode {
@@ -91,6 +92,7 @@ fn main() -> std::process::ExitCode {
     vector_errors::register(&mut suite);
     vector_large::register(&mut suite);
     vector_traffic::register(&mut suite);
+    whole_network::register(&mut suite);
     workloads::register(&mut suite);
     tiles::register(&mut suite);
     suite.run()
