@@ -73,4 +73,5 @@ pub use warpmill_kernels_gpu::{math, vectorize};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/networks.md")]
+#[doc = include_str!("../docs/fields.md")]
 struct Manual;

@@ -52,7 +52,16 @@ impl NetworkCase {
         let mut activations = vec![hidden; widths.len() - 2];
         activations.push(Activation::Identity);
         let (widths, data, precision) = (widths.to_vec(), Data::Dense, Precision::F32);
-        Self { widths, activations, dropout: 0.0, rows, data, precision, offset: 0, layer_path: true }
+        Self {
+            widths,
+            activations,
+            dropout: 0.0,
+            rows,
+            data,
+            precision,
+            offset: 0,
+            layer_path: true,
+        }
     }
 
     /// The same at `precision`. Below `f32`, a sum rounded across a kink would change a gradient wholly,
@@ -62,7 +71,7 @@ impl NetworkCase {
             return self;
         }
         for activation in &mut self.activations[1..] {
-            if matches!(activation, Activation::Relu | Activation::LeakyRelu) {
+            if matches!(activation, Activation::Relu | Activation::LeakyRelu | Activation::Selu) {
                 *activation = Activation::Tanh;
             }
         }

@@ -54,7 +54,8 @@ fn check_sampled_steps(stream: &Stream, case: &NetworkCase, rows: usize) -> Resu
         optimizer.train_step(stream, &mut mlp, &mut scorer, Batch::new(&x, &y).sample(rows))?;
         let seed = Sequence::new(0).branch(u64::MAX).bits(step) as u32;
         let drawn = |row| draw_row(seed, row as u32, case.rows as u32) as usize;
-        let batch = all.each_ref().map(|it| Table::from_fn(rows, it.cols, |r, c| it.at(drawn(r), c)));
+        let batch =
+            all.each_ref().map(|it| Table::from_fn(rows, it.cols, |r, c| it.at(drawn(r), c)));
         descent.epoch(&mut end, Loss::Mse, batch.each_ref(), rows);
     }
     compare_parameters(stream, &mlp, [&start, &end])

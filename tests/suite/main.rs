@@ -9,6 +9,7 @@ mod cublas;
 mod dense;
 mod devices;
 mod diagnosis;
+mod encodings;
 mod errors;
 mod extremes;
 mod faults;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
     dense::register(&mut suite);
     devices::register(&mut suite);
     diagnosis::register(&mut suite);
+    encodings::register(&mut suite);
     errors::register(&mut suite);
     extremes::register(&mut suite);
     faults::register(&mut suite);

@@ -32,7 +32,11 @@ fn draw_case(random: &mut Random, rows: usize) -> NetworkCase {
         widths[at] = random.pick(WIDER);
     }
     let activations = widths[1..].iter().map(|_| random.pick(Activation::ALL)).collect();
-    NetworkCase { activations, offset: random.below(3), ..NetworkCase::new(rows, &widths, Identity) }
+    NetworkCase {
+        activations,
+        offset: random.below(3),
+        ..NetworkCase::new(rows, &widths, Identity)
+    }
 }
 
 fn both_paths_agree_with_the_reference(on: &On) -> Outcome {
@@ -100,8 +104,9 @@ fn padding_changes_no_result(on: &On) -> Outcome {
     let y = stream.upload(&[0.5f32; 27])?;
     let step = |padding: f32| -> Outcome<Vec<Vec<f32>>> {
         let mut mlp = case.build(stream, &case.reference())?;
-        for view in mlp.parameter_views_mut() {
-            let mut all = stream.download(view.as_view())?;
+        let all: Vec<_> = mlp.parameter_views().map(|view| stream.download(view)).collect();
+        for (all, view) in all.into_iter().zip(mlp.parameter_views_mut()) {
+            let mut all = all?;
             all.iter_mut().filter(|it| **it == 0.0).for_each(|it| *it = padding);
             stream.copy(&all, view)?;
         }
@@ -109,7 +114,12 @@ fn padding_changes_no_result(on: &On) -> Outcome {
         Sgd::new(0.1).train_step(stream, &mut mlp, &mut scorer, batch)?;
         Ok(values(stream, &mlp)?)
     };
-    assert!(values(stream, &case.build(stream, &case.reference())?)?.concat().iter().all(|&it| it != 0.0));
+    assert!(
+        values(stream, &case.build(stream, &case.reference())?)?
+            .concat()
+            .iter()
+            .all(|&it| it != 0.0)
+    );
     assert_eq!(step(0.0)?, step(1e3)?);
     Ok(())
 }
@@ -136,7 +146,8 @@ fn sampled_rows_are_fair_fresh_and_the_same_on_both_paths(on: &On) -> Outcome {
     const STORED: usize = 8;
     const DRAWN: usize = 512;
     let stream = &on.stream;
-    let one_hot: Vec<_> = (0..STORED * STORED).map(|at| f32::from(at % (STORED + 1) == 0)).collect();
+    let one_hot: Vec<_> =
+        (0..STORED * STORED).map(|at| f32::from(at % (STORED + 1) == 0)).collect();
     let (x, y) = (stream.upload(&one_hot)?, stream.upload(&[1e6f32; STORED])?);
     let weights = stream.upload(&[1.0; STORED])?;
     let draws = |layer_path, batch: Batch| -> Outcome<[Vec<f32>; 2]> {
@@ -148,7 +159,8 @@ fn sampled_rows_are_fair_fresh_and_the_same_on_both_paths(on: &On) -> Outcome {
         let (mut sgd, mut scorer) = (Sgd::new(DRAWN as f64), Scorer::new(Loss::Huber));
         let batch = batch.sample(DRAWN);
         let step = stream.capture(|| sgd.train_step(stream, &mut mlp, &mut scorer, batch))?;
-        let after_step = || stream.replay(&step).and_then(|()| mlp.read_parameter(stream, "0.weight"));
+        let after_step =
+            || stream.replay(&step).and_then(|()| mlp.read_parameter(stream, "0.weight"));
         let (first, both) = (after_step()?, after_step()?);
         assert_eq!(scorer.take(stream)?.rows, 2.0 * DRAWN as f64);
         let second = both.iter().zip(&first).map(|(both, first)| both - first).collect();
@@ -161,8 +173,12 @@ fn sampled_rows_are_fair_fresh_and_the_same_on_both_paths(on: &On) -> Outcome {
     assert_eq!(counts, draws(true, Batch::new(&x, &y))?);
     assert_eq!(counts, draws(false, Batch::new(&x, &y).weights(&weights))?);
 
-    let (none, mut mlp) = (stream.zeros::<f32>(0)?, Mlp::builder(1).dense(1, Identity).build(stream)?);
+    let (none, mut mlp) =
+        (stream.zeros::<f32>(0)?, Mlp::builder(1).dense(1, Identity).build(stream)?);
     let (mut scorer, batch) = (Scorer::new(Loss::Mse), Batch::new(&none, &none).sample(3));
-    assert_fails(Sgd::new(0.1).train_step(stream, &mut mlp, &mut scorer, batch), &["3 rows from 0"]);
+    assert_fails(
+        Sgd::new(0.1).train_step(stream, &mut mlp, &mut scorer, batch),
+        &["3 rows from 0"],
+    );
     Ok(())
 }

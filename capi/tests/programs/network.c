@@ -502,6 +502,46 @@ static void data_sets(void) {
     warpmill_trainer_free(trainer);
 }
 
+static void encodings(void) {
+    warpmill_builder *builder;
+    warpmill_mlp *mlp;
+    warpmill_hash_grid grid = {.levels = 1, .features = 1, .table_size = 4, .base_resolution = 1};
+    OK(warpmill_builder_new(2, &builder));
+    OK(warpmill_builder_encode_hash_grid(builder, 0, 1, grid));
+    OK(warpmill_builder_dense(builder, 1, WARPMILL_IDENTITY));
+    INVALID(warpmill_builder_build(stream, builder, &mlp), "growth of 0");
+    warpmill_builder_free(builder);
+
+    grid.growth = 2;
+    OK(warpmill_builder_new(2, &builder));
+    OK(warpmill_builder_encode_hash_grid(builder, 0, 1, grid));
+    OK(warpmill_builder_encode_embedding(builder, 1, 2, 1));
+    OK(warpmill_builder_encode_identity(builder, 0, 1));
+    OK(warpmill_builder_encode_frequency(builder, 0, 1, 1));
+    OK(warpmill_builder_dense(builder, 1, WARPMILL_IDENTITY));
+    OK(warpmill_builder_build(stream, builder, &mlp));
+    warpmill_builder_free(builder);
+    SET(mlp, "0.weight", 2, 4);
+    SET(mlp, "2.weight", 10, 20);
+    SET(mlp, "8.weight", 1, 1, 1, 1, 1);
+    warpmill_buffer *row = FLOATS(0.5, 1), *output = FLOATS(0);
+    OK(warpmill_mlp_predict(stream, mlp, row, output));
+    HOLDS(output, 3 + 20 + 0.5 + 1 + 0);
+
+    // The one row misses by 0.5, however often it is drawn.
+    warpmill_optimizer *optimizer = sgd(1);
+    warpmill_scorer *scorer;
+    OK(warpmill_scorer_new(WARPMILL_MSE, &scorer));
+    OK(warpmill_mlp_set_parameter_sparse(mlp, "2.weight", true));
+    INVALID(warpmill_mlp_set_parameter_sparse(mlp, "8.weight", true), "table");
+    OK(warpmill_optimizer_train_step_sampled(stream, optimizer, mlp, scorer, row, FLOATS(24), NULL, 4));
+    PARAMETER(mlp, "0.weight", 1.5, 3.5);
+    PARAMETER(mlp, "2.weight", 10, 19);
+    warpmill_scorer_free(scorer);
+    warpmill_optimizer_free(optimizer);
+    warpmill_mlp_free(mlp);
+}
+
 int main(int count, char **arguments) {
     CHECK(count == 3);
     bool on_cpu = strcmp(arguments[1], "cpu") == 0;
@@ -517,6 +557,7 @@ int main(int count, char **arguments) {
     graphs_and_states(arguments[2]);
     serving();
     data_sets();
+    encodings();
 
     while (made_count > 0) warpmill_buffer_free(made[--made_count]);
     warpmill_stream_free(stream);

@@ -62,3 +62,18 @@ fn impossible_sizes_are_refused() {
     sandbox.refuse("bench network -b 10000000000000 -g -1", 1, "bytes");
     sandbox.refuse("bench interaction --n 10000000 -g -1", 1, "800000000000000 bytes");
 }
+
+#[test]
+fn a_picture_is_fitted_written_and_read_again() {
+    let (sandbox, short) = (Sandbox::new(), "bench image --steps 30 --batch 256 -g -1");
+    let fit = |more: &str| -> Value {
+        serde_json::from_str(&sandbox.run(&format!("{short} {more} --json")).stdout).unwrap()
+    };
+    for object in [fit("--n 12 -o fitted.png"), fit("--file fitted.png")] {
+        assert!(object["psnr"].as_f64() > Some(20.0) && object["median_ms"].is_f64(), "{object}");
+        assert_eq!((&object["workload"], &object["width"]), (&"image".into(), &12.into()));
+    }
+    sandbox.refuse(&format!("{short} --file fitted.png -o ./fitted.png"), 2, "would overwrite");
+    sandbox.refuse(&format!("{short} --file absent.png"), 1, "absent.png");
+    sandbox.refuse(&format!("{short} --n 100000"), 1, "100000 by 100000");
+}

@@ -5,6 +5,7 @@
 pub mod add;
 pub mod gemm;
 mod host;
+pub mod image;
 pub mod interaction;
 pub mod network;
 pub mod operations;

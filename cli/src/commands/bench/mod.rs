@@ -1,5 +1,7 @@
 //! `warpmill bench`: times a workload, and checks its results.
 
+mod image;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -14,7 +16,8 @@ use crate::plot::{LinePlot, Scale};
 #[derive(clap::Args)]
 pub struct Options {
     workload: Workload,
-    /// The elements, the nodes, or a matrix's columns [default: 32000000, a sweep, 2048, 1024]
+    /// The elements, the nodes, a matrix's columns, or a computed picture's side [default:
+    /// 32000000, a sweep, 2048, 1024, 512]
     #[arg(long, value_parser = positive)]
     n: Option<usize>,
     /// gemm: the product's rows [default: N]; operations: the rows [default: 16384]
@@ -26,15 +29,24 @@ pub struct Options {
     /// network: its widths, from the inputs to the outputs [default: 32,64,64,64,3]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = positive)]
     layers: Option<Vec<usize>>,
-    /// network: the rows in a batch [default: 65536]
+    /// network, image: the rows in a batch [default: 65536, 16384]
     #[arg(short, long, visible_alias = "batch", value_name = "ROWS", value_parser = positive)]
     batchsize: Option<usize>,
-    /// network: how the factors of matrix products are rounded [default: f32]
+    /// network, image: how the factors of matrix products are rounded [default: f32]
     #[arg(long, value_enum)]
     precision: Option<PrecisionChoice>,
     /// network: time inference instead of a training step
     #[arg(long)]
     predict: bool,
+    /// image: the picture to fit [default: one that is computed]
+    #[arg(long, value_name = "PNG", conflicts_with = "n")]
+    file: Option<PathBuf>,
+    /// image: the training steps [default: 300]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    steps: Option<usize>,
+    /// image: where to write the fitted picture
+    #[arg(short, long, value_name = "PNG")]
+    out: Option<PathBuf>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -55,6 +67,8 @@ enum Workload {
     Operations,
     /// A training step, or inference, of dense layers with ReLU
     Network,
+    /// A neural field that learns a picture's colour at each position
+    Image,
 }
 
 pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
@@ -62,6 +76,9 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let Options { workload, m, k, json, ref plot, .. } = options;
     let device = devices.open_one("bench")?;
     let precision = options.precision.unwrap_or_default().on(std::slice::from_ref(&device));
+    if workload == Workload::Image {
+        return image::run(&options, &device, precision);
+    }
     if device.is_simulated() {
         notice!("{device} runs each case once, to check it, and is not timed");
     }
@@ -77,6 +94,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
             Workload::Operations => {
                 operations::measure(&device, [m.unwrap_or(operations::SHAPE[0]), n])?
             }
+            Workload::Image => Vec::new(),
             Workload::Network => {
                 let layers = options.layers.as_deref().unwrap_or(&network::LAYERS);
                 let case = network::Case { layers, batch: n, precision };
@@ -101,16 +119,20 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
 impl Options {
     /// Refuses the flags that the workload would ignore.
     fn validate(&self) -> Result<()> {
-        use Workload::{Add, Gemm, Interaction, Network, Operations};
+        use Workload::{Add, Gemm, Image, Interaction, Network, Operations};
 
         let flags: [(_, _, &[_]); _] = [
-            ("n", self.n.is_some(), &[Add, Interaction, Gemm, Operations]),
+            ("n", self.n.is_some(), &[Add, Interaction, Gemm, Operations, Image]),
             ("m", self.m.is_some(), &[Gemm, Operations]),
             ("k", self.k.is_some(), &[Gemm]),
             ("layers", self.layers.is_some(), &[Network]),
-            ("batchsize", self.batchsize.is_some(), &[Network]),
-            ("precision", self.precision.is_some(), &[Network]),
+            ("batchsize", self.batchsize.is_some(), &[Network, Image]),
+            ("precision", self.precision.is_some(), &[Network, Image]),
             ("predict", self.predict, &[Network]),
+            ("file", self.file.is_some(), &[Image]),
+            ("steps", self.steps.is_some(), &[Image]),
+            ("out", self.out.is_some(), &[Image]),
+            ("plot", self.plot.is_some(), &[Add, Interaction, Gemm, Operations, Network]),
         ];
         for (flag, is_given, workloads) in flags {
             if is_given && !workloads.contains(&self.workload) {
@@ -138,6 +160,7 @@ impl Options {
             (None, Workload::Operations, true) => {
                 (0..8).rev().map(|k| operations::SHAPE[1] >> k).collect()
             }
+            (None, Workload::Image, _) => Vec::new(),
             (None, Workload::Network, false) => vec![network::BATCH],
             (None, Workload::Network, true) => {
                 (0..8).rev().map(|k| network::BATCH >> (2 * k)).collect()
