@@ -18,24 +18,44 @@ pub(crate) fn activate<T: Real>(
     if bias.is_none() && activation == Activation::Identity {
         return;
     }
+    // Something is always added, since ReLU in place would compile to masked stores, which take
+    // over ten times as long on AMD's processors. Adding minus zero changes nothing.
+    let zeros = [T::of(-0.0); 64];
+    let terms = bias.filter(|bias| !bias.is_empty()).unwrap_or(&zeros);
     isa.vectorize(
         #[inline(always)]
         move || {
-            for row in 0..values.shape().0 {
-                let row = values.row(row);
-                add_bias(row, bias);
-                if activation == Activation::Sine && all_moderate(row) {
-                    for value in row {
-                        *value = sin_cos_moderate(*value).0;
-                    }
-                    continue;
+            let rows = values.shape().0;
+            if activation == Activation::Sine {
+                for row in 0..rows {
+                    sine(values.row(row), bias);
                 }
-                with_activation!(activation, F => for value in row {
-                    *value = F.apply(*value);
-                });
+                return;
             }
+            with_activation!(activation, F => for row in 0..rows {
+                for values in values.row(row).chunks_mut(terms.len()) {
+                    for (value, term) in values.iter_mut().zip(terms) {
+                        *value = F.apply(*value + *term);
+                    }
+                }
+            });
         },
     );
+}
+
+/// `row = sin(row + bias)`.
+#[inline(always)]
+fn sine<T: Real>(row: &mut [T], bias: Option<&[T]>) {
+    add_bias(row, bias);
+    if all_moderate(row) {
+        for value in row {
+            *value = sin_cos_moderate(*value).0;
+        }
+    } else {
+        for value in row {
+            *value = Activation::Sine.apply(*value);
+        }
+    }
 }
 
 /// The part of a dropout mask that lies over some values.

@@ -4,6 +4,7 @@
 //! instructions, and their results never depend on the number of threads.
 
 mod activation;
+mod cache;
 mod denormals;
 pub mod dense;
 pub mod elementwise;
@@ -32,6 +33,7 @@ mod sync;
 pub mod transpose;
 pub mod vector;
 
+pub use cache::Caches;
 pub use epilogue::Epilogue;
 pub use isa::{Isa, UnavailableIsa};
 pub use matrix::{Matrix, MatrixMut};

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::{error, fmt};
 
+use crate::Caches;
+
 /// Parts start on a pair of cache lines, so that no two threads share one.
 const ALIGNMENT: usize = 128;
 
@@ -14,6 +16,8 @@ pub struct Scratch {
     /// The largest layout so far. It places the threads' areas, so that each stays in one cache from
     /// kernel to kernel.
     room: ScratchLayout,
+    /// What the kernels size their blocks for.
+    pub(crate) caches: Caches,
 }
 
 /// A kernel could not get its temporary memory, and wrote nothing.
@@ -84,6 +88,11 @@ impl<T> Part<T> {
 }
 
 impl Scratch {
+    /// Memory for kernels that suit their blocks to `caches`, and not to this processor's.
+    pub fn for_caches(caches: Caches) -> Self {
+        Self { caches, ..Self::default() }
+    }
+
     pub(crate) fn provide(&mut self, arrays: &ScratchLayout) -> Result<Memory<'_>, OutOfMemory> {
         let room = ScratchLayout {
             threads: arrays.threads.max(self.room.threads),

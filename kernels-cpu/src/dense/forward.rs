@@ -8,7 +8,7 @@ use super::sparse_forward::SparseForward;
 use super::{Layout, worth_skipping};
 use crate::activation::{Mask, activate_masked};
 use crate::gemm::product::{Product, Right};
-use crate::partition::TaskPartition;
+use crate::partition::{TaskPartition, pieces};
 use crate::scratch::ScratchLayout;
 use crate::simd::{Compress, with_vector};
 use crate::{Isa, Matrix, MatrixMut, OutOfMemory, Pool, Scratch};
@@ -62,7 +62,13 @@ impl Forward<'_> {
     ) -> Result<(), OutOfMemory> {
         let Self { input, layout, .. } = *self;
         let weights = layout.view(self.weights);
-        let finish = |sums: MatrixMut<'_, f32>, rows, cols| self.finish(isa, sums, rows, cols);
+        let finish = |sums: MatrixMut<'_, f32>, rows: Range<usize>, cols: Range<usize>| {
+            for panel in pieces(cols.clone(), layout.panel) {
+                let within = panel.start - cols.start..panel.end - cols.start;
+                // SAFETY: one panel's part is alive at a time.
+                self.finish(isa, unsafe { sums.part(0..rows.len(), within) }, rows.clone(), panel);
+            }
+        };
         let product = Product {
             a: input,
             transpose_a: false,
@@ -78,10 +84,10 @@ impl Forward<'_> {
             TaskPartition::flushing(pool, isa, (input.rows + 2) * layout.vectors::<V>());
         // Both ways are planned, so that a change in the data never allocates.
         let mut arrays = ScratchLayout::new(partition.threads());
-        let blocking = product.arrays::<V>(partition, &mut arrays);
-        let sparse = layout
-            .can_skip::<V>()
-            .then(|| SparseForward::arrays(input.rows, layout, partition, &mut arrays));
+        let blocking = product.arrays::<V>(partition, scratch.caches, &mut arrays);
+        let sparse = layout.can_skip::<V>().then(|| {
+            SparseForward::arrays(input.rows, layout, partition, scratch.caches, &mut arrays)
+        });
         let memory = scratch.provide(&arrays)?;
         // SAFETY: the caller vouches for `V` and the shapes, and `memory` follows the scratch layout.
         unsafe {

@@ -2,61 +2,64 @@
 //!
 //! A line stands for `N` neighbouring rows, and has an entry for each column in which any of them is
 //! not zero. A product by a pair of rows wastes some multiply-adds on zeros, but shares its loads
-//! and has twice as many sums in flight, which is the better trade.
+//! and has twice as many sums in flight. That pays where a product has only one panel at hand.
 
 use std::ops::Range;
 
-use super::{BLOCK_BYTES, VECTORS};
-use crate::Matrix;
+use super::VECTORS;
 use crate::scratch::{Memory, Part, ScratchLayout};
 use crate::simd::{self, Compress, MAX_LANES, ROWS_AHEAD};
+use crate::{Caches, Matrix};
 
 /// The most rows in a line.
 pub(super) const PAIR: usize = 2;
-/// The most columns in a block: a forward pass's, on the narrowest vectors.
-const MOST_COLS: usize = BLOCK_BYTES / size_of::<[[f32; 4]; VECTORS]>();
+/// The most columns in a block: the rows of a panel of the narrowest vectors that any cache holds.
+const MOST_COLS: usize = Caches::MAX_L1 / size_of::<[[f32; 4]; VECTORS]>();
 
-/// The numbers of the columns, to be compressed like their values.
-static PLACES: [u32; MOST_COLS] = {
-    let (mut places, mut col) = ([0; MOST_COLS], 0);
+/// Where each column's row of a panel starts, to be compressed like the columns' values.
+const fn offsets<V: Compress>() -> [u32; MOST_COLS] {
+    let (mut offsets, mut col) = ([0; MOST_COLS], 0);
     while col < MOST_COLS {
-        places[col] = col as u32;
+        offsets[col] = (col * VECTORS * V::LANES) as u32;
         col += 1;
     }
-    places
-};
+    offsets
+}
 
 /// Room for each thread's [`Lists`].
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     starts: Part<usize>,
-    places: Part<u32>,
+    offsets: Part<u32>,
     values: [Part<f32>; PAIR],
 }
 
 impl Room {
-    pub fn new(arrays: &mut ScratchLayout, lines: usize, entries: usize) -> Self {
+    /// For lines of up to `rows` rows.
+    pub fn new(arrays: &mut ScratchLayout, lines: usize, entries: usize, rows: usize) -> Self {
         Self {
             starts: arrays.private(lines + 1),
-            places: arrays.private(entries + MAX_LANES),
-            values: [(); PAIR].map(|()| arrays.private(entries + MAX_LANES)),
+            offsets: arrays.private(entries + MAX_LANES),
+            values: std::array::from_fn(|row| {
+                arrays.private(if row < rows { entries + MAX_LANES } else { 0 })
+            }),
         }
     }
 
     pub fn of<const N: usize>(&self, memory: Memory<'_>, thread: usize) -> Lists<N> {
         Lists {
             starts: memory.get(self.starts, thread),
-            places: memory.get(self.places, thread),
+            offsets: memory.get(self.offsets, thread),
             values: std::array::from_fn(|row| memory.get(self.values[row], thread)),
         }
     }
 }
 
-/// Lines of entries, stored one after another. An entry is a column's place and its `N` values.
+/// Lines of entries, stored one after another. An entry is a column's offset and its `N` values.
 #[derive(Clone, Copy)]
 pub(super) struct Lists<const N: usize> {
     starts: *mut usize,
-    places: *mut u32,
+    offsets: *mut u32,
     values: [*mut f32; N],
 }
 
@@ -67,6 +70,7 @@ impl<const N: usize> Lists<N> {
     /// The processor has `V`, the lines before are listed, and there is room for these.
     pub unsafe fn fill<V: Compress>(self, first_line: usize, block: Matrix<'_, f32>) {
         assert!(block.cols <= MOST_COLS);
+        let offsets = const { &offsets::<V>() };
         // SAFETY: a line has at most an entry for each column, and the room has a vector to spare.
         unsafe {
             V::enter(
@@ -87,8 +91,8 @@ impl<const N: usize> Lists<N> {
                             for (lanes, values) in rows.into_iter().zip(self.values) {
                                 lanes.compress(kept, values.add(end));
                             }
-                            let places = V::load(PLACES.as_ptr().add(col).cast());
-                            end += places.compress(kept, self.places.add(end).cast());
+                            let offsets = V::load(offsets.as_ptr().add(col).cast());
+                            end += offsets.compress(kept, self.offsets.add(end).cast());
                         }
                         self.starts.add(first_line + line + 1).write(end);
                     }
@@ -104,11 +108,11 @@ impl<const N: usize> Lists<N> {
         unsafe { self.starts.add(line).read()..self.starts.add(line + 1).read() }
     }
 
-    /// The place of an entry of a listed line.
+    /// The column of an entry of a listed line.
     #[inline(always)]
-    pub unsafe fn place(&self, entry: usize) -> usize {
+    pub unsafe fn place<V: Compress>(&self, entry: usize) -> usize {
         // SAFETY: `fill` wrote it.
-        unsafe { self.places.add(entry).read() as usize }
+        unsafe { self.offsets.add(entry).read() as usize / (VECTORS * V::LANES) }
     }
 
     /// Its value in one of the line's rows.
@@ -129,7 +133,7 @@ impl<const N: usize> Lists<N> {
     ) -> [V; VECTORS] {
         // SAFETY: the caller gives a listed entry, and a panel with a row for each place.
         unsafe {
-            let factors = V::load_many(panel.add(self.place(entry) * VECTORS * V::LANES));
+            let factors = V::load_many(panel.add(self.offsets.add(entry).read() as usize));
             for (row, sums) in sums.iter_mut().enumerate() {
                 let value = V::splat(self.value(entry, row));
                 for (sum, factor) in sums.iter_mut().zip(factors) {

@@ -23,11 +23,6 @@ use crate::{Isa, Matrix};
 /// The vectors in a row of a whole panel. An input that is not skipped multiplies one such row, so
 /// more would spread its cost further; but the backward pass holds three rows in registers.
 const VECTORS: usize = 4;
-/// The most rows that a kernel which skips zeros takes at a time: a panel of their sums or deltas
-/// is then 32 KB, the size of a first-level cache.
-const GROUP_ROWS: usize = 128;
-/// The weights that a forward pass which skips zeros takes at a time: again that cache.
-const BLOCK_BYTES: usize = 32 << 10;
 
 /// Where a layer's parameters lie in its one flat buffer.
 ///

@@ -15,15 +15,15 @@ use super::sparse_backward::SparseBackward;
 use super::{Derivative, InputGradient, Layout, Sinks, worth_skipping};
 use crate::gemm::pack;
 use crate::gemm::product::{Product, Right};
-use crate::gemm::tile::{self, Factors};
+use crate::gemm::tile::{self, Factors, Merge, PACKED_ROWS};
 use crate::optimize::UPDATE_WORK;
 use crate::partition::{Cut, TaskPartition, pieces};
 use crate::scratch::{Memory, Part, ScratchLayout};
 use crate::simd::{Compress, Vector};
-use crate::{Isa, Matrix, MatrixMut, OutOfMemory, Pool, Scratch};
+use crate::{Caches, Isa, Matrix, MatrixMut, OutOfMemory, Pool, Scratch};
 
-/// The inputs of a task: whole tiles, and whole cache lines.
-pub(super) const BLOCK: usize = 48;
+/// A new sum.
+const OVERWRITE: Merge<f32> = Merge::Scale { alpha: 1.0, beta: 0.0 };
 
 /// A [`Backward`](super::Backward) whose shapes agree.
 #[derive(Clone, Copy)]
@@ -32,6 +32,32 @@ pub(super) struct Pass<'a> {
     pub delta: Matrix<'a, f32>,
     pub layout: Layout,
     pub sinks: Sinks<'a>,
+}
+
+/// How the weight gradient is cut up when no zeros are skipped, and where it packs.
+#[derive(Clone, Copy)]
+struct DenseBackward {
+    groups: Cut,
+    /// A group's rows of a block of inputs.
+    block: Part<f32>,
+    /// The gradient of a tile's rows of a panel, or with several groups that of a whole task.
+    sums: Part<f32>,
+}
+
+impl DenseBackward {
+    fn arrays(rows: usize, layout: Layout, caches: Caches, arrays: &mut ScratchLayout) -> Self {
+        // Each tile goes down a block of inputs and a panel of deltas, so a group of their rows
+        // stays in the second-level cache.
+        let row_bytes = layout.panel.saturating_add(PACKED_ROWS).saturating_mul(size_of::<f32>());
+        let groups = Cut::evenly(rows, caches.kept_in_l2(row_bytes), 1);
+        let sums =
+            if groups.count() > 1 { PACKED_ROWS * layout.panels().max(1) } else { tile::ROWS };
+        Self {
+            groups,
+            block: arrays.private(groups.size * PACKED_ROWS),
+            sums: arrays.private(sums.saturating_mul(layout.panel)),
+        }
+    }
 }
 
 impl Pass<'_> {
@@ -48,13 +74,10 @@ impl Pass<'_> {
         // Every way is planned, so that a change in the data never allocates.
         let mut arrays = ScratchLayout::new(partition.threads());
         let deltas = arrays.shared(input.rows.saturating_mul(layout.panels() * layout.panel));
-        let (block, sums) = (
-            arrays.private(input.rows.saturating_mul(BLOCK)),
-            arrays.private(layout.panel.saturating_mul(tile::ROWS)),
-        );
-        let sparse = layout
-            .can_skip::<V>()
-            .then(|| SparseBackward::arrays::<V>(input.rows, layout, &mut arrays));
+        let dense = DenseBackward::arrays(input.rows, layout, scratch.caches, &mut arrays);
+        let sparse = layout.can_skip::<V>().then(|| {
+            SparseBackward::arrays::<V>(input.rows, layout, partition, scratch.caches, &mut arrays)
+        });
 
         let finish = |part: MatrixMut<'_, f32>, rows, cols| {
             wanted.inspect(|wanted| wanted.finish(isa, input, part, rows, cols));
@@ -77,7 +100,7 @@ impl Pass<'_> {
                 beta: 0.0,
                 finish: &finish,
             };
-            (product.arrays::<V>(partition, &mut arrays), product)
+            (product.arrays::<V>(partition, scratch.caches, &mut arrays), product)
         });
         let memory = scratch.provide(&arrays)?;
 
@@ -91,16 +114,14 @@ impl Pass<'_> {
                 product.run::<V>(partition, &blocking, memory);
             }
             if self.sinks.weight.is_some() || self.sinks.bias.is_some() {
-                self.pack_deltas::<V>(partition, memory, deltas, sums);
+                self.pack_deltas::<V>(partition, memory, deltas, dense.sums);
             }
             match (self.sinks.weight, sparse) {
                 (None, _) => {}
                 (Some(sink), Some(sparse)) => {
                     sparse.run::<V>(*self, sink, fused, partition, memory, deltas)
                 }
-                (Some(sink), None) => {
-                    self.dense::<V>(&sink, partition, memory, deltas, block, sums)
-                }
+                (Some(sink), None) => self.dense::<V>(&sink, partition, memory, deltas, dense),
             }
         }
         Ok(())
@@ -134,7 +155,7 @@ impl Pass<'_> {
                     depth: rows,
                 };
                 let bias = self.layout.inputs..self.layout.inputs + 1;
-                self.put_rows::<V>(sink, ones, panel, bias, sums);
+                self.put_rows::<V>(Some(sink), ones, OVERWRITE, panel, bias, sums);
             }
         });
     }
@@ -146,39 +167,51 @@ impl Pass<'_> {
         partition: TaskPartition<'_>,
         memory: Memory<'_>,
         deltas: Part<f32>,
-        block: Part<f32>,
-        sums: Part<f32>,
+        DenseBackward { groups, block, sums }: DenseBackward,
     ) {
-        let (rows, width) = (self.input.rows, self.layout.panel);
-        self.for_each_block(partition, true, &|thread, inputs, panels| {
-            let (block, sums) = (memory.get(block, thread), memory.get(sums, thread));
-            // SAFETY: these inputs' weights in these panels are this task's, the scratch is this
-            // thread's, and the deltas are only read.
-            unsafe {
-                pack::strips::<V>(self.input.part(0..rows, inputs.clone()), block, BLOCK, 0);
-                for panel in panels {
-                    for tile in pieces(inputs.clone(), tile::ROWS) {
-                        let factors = Factors {
-                            a: block.wrapping_add(tile.start - inputs.start),
-                            a_row_stride: 1,
-                            a_depth_stride: BLOCK,
-                            b: memory.get(deltas, thread).add(panel * rows * width),
-                            b_depth_stride: width,
-                            depth: rows,
-                        };
-                        self.put_rows::<V>(sink, factors, panel, tile, sums);
+        let (batch, width) = (self.input.rows, self.layout.panel);
+        // An empty batch is still a group, so that its zeros are put.
+        let count = groups.count().max(1);
+        let blocks = Cut::new(self.layout.inputs, PACKED_ROWS);
+        self.for_each_block(partition, blocks, true, &|thread, inputs, panels| {
+            let (block, deltas) = (memory.get(block, thread), memory.get(deltas, thread));
+            for group in 0..count {
+                let (rows, mut sums) = (groups.get(group), memory.get(sums, thread));
+                let merge = if group == 0 { OVERWRITE } else { Merge::Resume };
+                let sink = (group + 1 == count).then_some(sink);
+                // SAFETY: these inputs' weights in these panels are this task's, the scratch is
+                // this thread's, and the deltas are only read.
+                unsafe {
+                    let part = self.input.part(rows.clone(), inputs.clone());
+                    pack::strips::<V>(part, block, PACKED_ROWS, 0);
+                    for panel in panels.clone() {
+                        for tile in pieces(inputs.clone(), tile::ROWS) {
+                            let factors = Factors {
+                                a: block.wrapping_add(tile.start - inputs.start),
+                                a_row_stride: 1,
+                                a_depth_stride: PACKED_ROWS,
+                                b: deltas.add((panel * batch + rows.start) * width),
+                                b_depth_stride: width,
+                                depth: rows.len(),
+                            };
+                            self.put_rows::<V>(sink, factors, merge, panel, tile, sums);
+                            if count > 1 {
+                                sums = sums.add(tile::ROWS * width);
+                            }
+                        }
                     }
                 }
             }
         });
     }
 
-    /// Multiplies a tile's rows by a panel of deltas, and puts the result as the gradient of
-    /// `inputs`. `sums` has room for it.
+    /// Multiplies a tile's rows by a panel of deltas into `sums`. If there is a `sink`, puts those
+    /// as the gradient of `inputs`.
     unsafe fn put_rows<V: Vector<Element = f32>>(
         &self,
-        sink: &Sink<'_>,
+        sink: Option<&Sink<'_>>,
         factors: Factors<f32>,
+        merge: Merge<f32>,
         panel: usize,
         inputs: Range<usize>,
         sums: *mut f32,
@@ -186,34 +219,34 @@ impl Pass<'_> {
         let (rows, width, offset) =
             (inputs.len(), self.layout.panel, self.layout.offset(panel, inputs.start));
         for cols in pieces(0..width, tile::width::<V>()) {
-            sink.prefetch(offset + rows * cols.start, rows * cols.len());
+            sink.inspect(|sink| sink.prefetch(offset + rows * cols.start, rows * cols.len()));
             let factors = Factors { b: factors.b.wrapping_add(cols.start), ..factors };
-            // SAFETY: with no `beta`, the tile only writes its columns of `sums`.
+            // SAFETY: the tile has its own columns of `sums`, and reads them only to resume.
             unsafe {
                 let mut tile = MatrixMut::from_raw(sums.add(cols.start), rows, cols.len(), width);
-                tile::multiply::<V>(&factors, 1.0, 0.0, &mut tile);
+                tile::multiply::<V>(&factors, merge, &mut tile);
             }
         }
-        // SAFETY: the tiles filled `sums`, and the caller owns these parameters.
-        unsafe { sink.put_slice::<V>(offset, slice::from_raw_parts(sums, rows * width)) };
+        if let Some(sink) = sink {
+            // SAFETY: the tiles filled `sums`, and the caller owns these parameters.
+            unsafe { sink.put_slice::<V>(offset, slice::from_raw_parts(sums, rows * width)) };
+        }
     }
 
-    /// Calls `job(thread, inputs, panels)` for blocks of inputs. If `may_split`, a thread
+    /// Calls `job(thread, inputs, panels)` for `blocks` of inputs. If `may_split`, a thread
     /// gets the same panels as in the forward pass; otherwise each job gets them all.
     pub fn for_each_block(
         &self,
         partition: TaskPartition<'_>,
+        blocks: Cut,
         may_split: bool,
         job: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync),
     ) {
-        let blocks = Cut::new(self.layout.inputs, BLOCK);
-
         let groups = Cut::into_parts(
             self.layout.panels(),
             if may_split { partition.threads() } else { 1 },
             1,
         );
-
         partition.for_each(blocks.count() * groups.count(), &|thread, task| {
             job(thread, blocks.get(task % blocks.count()), groups.get(task / blocks.count()));
         });

@@ -19,22 +19,23 @@ use std::ops::Range;
 use warpmill_formulas::Activation;
 
 use super::lists::{Lists, PAIR, Room};
-use super::pass::{BLOCK, Pass};
+use super::pass::Pass;
 use super::sink::Sink;
-use super::{Derivative, GROUP_ROWS, InputGradient, Layout, VECTORS};
+use super::{Derivative, InputGradient, Layout, VECTORS};
 use crate::gemm::pack;
 use crate::partition::{Cut, TaskPartition};
 use crate::scratch::{Memory, Part, ScratchLayout};
 use crate::simd::{self, Compress, MAX_LANES};
-use crate::{Matrix, MatrixMut};
+use crate::{Caches, Matrix, MatrixMut};
 
 /// How far ahead parameters are asked for: several times the latency of the last-level cache.
 const PARAMETERS_AHEAD: usize = 512;
-/// Asking for this many of the next panel's deltas for each cache line of weights gets them all.
-const DELTAS_AT_A_TIME: usize = GROUP_ROWS.div_ceil(BLOCK) * MAX_LANES;
 
 pub(super) struct SparseBackward {
     groups: Cut,
+    /// The blocks of inputs, if the dots are wanted and if not.
+    with_dots: Cut,
+    in_pairs: Cut,
     columns: Part<f32>,
     lists: Room,
     dots: Part<f32>,
@@ -42,14 +43,37 @@ pub(super) struct SparseBackward {
 }
 
 impl SparseBackward {
-    pub fn arrays<V: Compress>(rows: usize, layout: Layout, arrays: &mut ScratchLayout) -> Self {
-        let groups = Cut::evenly(rows, GROUP_ROWS, MAX_LANES);
+    pub fn arrays<V: Compress>(
+        rows: usize,
+        layout: Layout,
+        partition: TaskPartition<'_>,
+        caches: Caches,
+        arrays: &mut ScratchLayout,
+    ) -> Self {
+        // A panel of a group's deltas gets half of the first-level cache, or all of it if that
+        // makes one group, whose sums need not wait in memory.
+        let fitting = caches.l1 / size_of::<[V; VECTORS]>();
+        let groups =
+            Cut::evenly(rows, if rows <= fitting { fitting } else { fitting / 2 }, MAX_LANES);
+        // Each panel takes a block's lists and dots again, so they stay in the second-level cache.
+        // Within that, a larger block makes more use of the deltas and reads longer runs of weights.
+        let blocks = |words_per_entry: usize, least_blocks: usize| {
+            let kept = caches.kept_in_l2(groups.size * words_per_entry * size_of::<f32>());
+            let count = layout.inputs.div_ceil(kept).max(least_blocks);
+            Cut::into_parts(layout.inputs, count, MAX_LANES)
+        };
+        let with_dots = blocks(2 + V::LANES, partition.tasks);
+        let in_pairs = blocks(1 + PAIR, partition.tasks / partition.threads());
+        let inputs = with_dots.size.max(in_pairs.size);
+        let waiting = if groups.count() > 1 { inputs * layout.panels() * layout.panel } else { 0 };
         Self {
             groups,
-            columns: arrays.private(BLOCK * groups.size),
-            lists: Room::new(arrays, BLOCK, BLOCK * groups.size),
-            dots: arrays.private(BLOCK * groups.size * V::LANES),
-            waiting: arrays.private(BLOCK * layout.panels() * layout.panel),
+            with_dots,
+            in_pairs,
+            columns: arrays.private(inputs * groups.size),
+            lists: Room::new(arrays, inputs, inputs * groups.size, PAIR),
+            dots: arrays.private(with_dots.size * groups.size * V::LANES),
+            waiting: arrays.private(waiting),
         }
     }
 
@@ -67,7 +91,8 @@ impl SparseBackward {
         deltas: Part<f32>,
     ) {
         // The input gradient sums over the panels, so one task has to see them all.
-        pass.for_each_block(partition, wanted.is_none(), &|thread, inputs, panels| {
+        let blocks = if wanted.is_some() { self.with_dots } else { self.in_pairs };
+        pass.for_each_block(partition, blocks, wanted.is_none(), &|thread, inputs, panels| {
             for rows in (0..self.groups.count()).map(|group| self.groups.get(group)) {
                 let block = Block {
                     pass,
@@ -133,6 +158,9 @@ impl Block<'_> {
                     let (inputs, width) = (self.inputs.clone(), VECTORS * V::LANES);
                     let (first, last) = (self.rows.start == 0, self.rows.end == batch.rows);
                     let ahead = (PARAMETERS_AHEAD / width).min(inputs.len());
+                    // Asking for this many of the next panel's deltas for each cache line of
+                    // weights gets them all.
+                    let share = self.rows.len().div_ceil(inputs.len()) * MAX_LANES;
                     let mut waiting = self.waiting.cast::<[[V; VECTORS]; N]>();
                     for panel in panels {
                         let deltas =
@@ -153,8 +181,8 @@ impl Block<'_> {
                                 if last {
                                     sink.prefetch(later + at, MAX_LANES);
                                 } else {
-                                    simd::prefetch(next_deltas, DELTAS_AT_A_TIME);
-                                    next_deltas = next_deltas.wrapping_add(DELTAS_AT_A_TIME);
+                                    simd::prefetch(next_deltas, share);
+                                    next_deltas = next_deltas.wrapping_add(share);
                                 }
                                 for entry in entries.by_ref().take(2 * MAX_LANES / V::LANES) {
                                     add_dot::<V, N>(
@@ -180,7 +208,7 @@ impl Block<'_> {
                             } else {
                                 sink.put(offset, &sums[0]);
                             }
-                            waiting = waiting.add(1);
+                            waiting = waiting.wrapping_add(1);
                         }
                     }
                 },
@@ -223,7 +251,7 @@ impl Block<'_> {
                     let (dots, mut part) = (self.dots, part.reborrow());
                     for (line, input) in self.inputs.clone().enumerate() {
                         for entry in lists.line(line) {
-                            let (row, value) = (lists.place(entry), lists.value(entry, 0));
+                            let (row, value) = (lists.place::<V>(entry), lists.value(entry, 0));
                             let slope = match derivative {
                                 Derivative::FromOutput(_) => {
                                     Activation::Relu.slope_from_output(value)

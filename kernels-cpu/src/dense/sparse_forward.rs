@@ -1,21 +1,29 @@
 //! The forward product that skips zero inputs.
 //!
-//! A task is a group of rows by one panel. The sums of a pair of rows stay in registers while each
-//! of their listed inputs adds a row of weights. That is a load for every two multiply-adds, so the
-//! inputs are taken in blocks whose weights fit the first-level cache, and every pair visits one
-//! block before any visits the next.
+//! A task is a group of rows by two panels. A row's sums stay in registers while each of its listed
+//! inputs adds a row of weights. That is a load for every multiply-add, so the inputs are taken in
+//! blocks whose weights fit the first-level cache, and every row visits one block before any visits
+//! the next.
 
-use super::lists::{Lists, PAIR, Room};
-use super::{BLOCK_BYTES, GROUP_ROWS, Layout, VECTORS};
+use super::lists::{Lists, Room};
+use super::{Layout, VECTORS};
 use crate::gemm::product::Finish;
 use crate::partition::{Cut, TaskPartition};
 use crate::scratch::{Memory, Part, ScratchLayout};
 use crate::simd::{self, Compress, LINE, MAX_LANES};
-use crate::{Matrix, MatrixMut};
+use crate::{Caches, Matrix, MatrixMut};
+
+/// The panels of a task. Their eight sums keep two multiply-adds starting in every cycle, when each
+/// takes four.
+const PANELS: usize = 2;
+/// The most rows of a task. Each weight that is fetched is then used tens of times, so more rows
+/// would only make the lists longer.
+const GROUP_ROWS: usize = 128;
 
 pub(super) struct SparseForward {
     layout: Layout,
     groups: Cut,
+    cols: Cut,
     blocks: Cut,
     lists: Room,
     /// The group that a thread has listed, which its next task usually shares.
@@ -28,24 +36,24 @@ impl SparseForward {
         rows: usize,
         layout: Layout,
         partition: TaskPartition<'_>,
+        caches: Caches,
         arrays: &mut ScratchLayout,
     ) -> Self {
+        let cols = Cut::new(layout.outputs, PANELS * layout.panel);
         // Groups on different threads each read the weights, so there are no more than balance needs.
-        let to_balance =
-            partition.tasks.min(2 * partition.threads()).div_ceil(layout.panels().max(1));
-        let group_count = rows.div_ceil(GROUP_ROWS).max(to_balance);
-        let groups = Cut::into_parts(rows, group_count, PAIR);
-
-        let blocks =
-            Cut::evenly(layout.inputs, BLOCK_BYTES / size_of::<f32>() / layout.panel, MAX_LANES);
-        let pairs = groups.size / PAIR;
+        let to_balance = partition.tasks.min(2 * partition.threads()).div_ceil(cols.count().max(1));
+        let groups = Cut::into_parts(rows, rows.div_ceil(GROUP_ROWS).max(to_balance), 1);
+        // A quarter of the cache is left for the lists and the sums, which pass through it.
+        let kept = caches.l1 * 3 / 4 / (cols.size * size_of::<f32>());
+        let blocks = Cut::evenly(layout.inputs, kept, MAX_LANES);
         Self {
             layout,
             groups,
+            cols,
             blocks,
-            lists: Room::new(arrays, pairs * blocks.count(), pairs * layout.inputs),
+            lists: Room::new(arrays, groups.size * blocks.count(), groups.size * layout.inputs, 1),
             listed: arrays.private(1),
-            sums: arrays.private(groups.size * layout.panel),
+            sums: arrays.private(groups.size * cols.size),
         }
     }
 
@@ -61,85 +69,90 @@ impl SparseForward {
         output: &MatrixMut<'_, f32>,
         finish: Finish<'_, f32>,
     ) {
-        let Self { layout, groups, blocks, .. } = *self;
-        let panels = Cut::new(layout.outputs, layout.panel);
+        let Self { layout, groups, cols, blocks, .. } = *self;
         for thread in 0..partition.threads() {
             // SAFETY: no task has started.
             unsafe { memory.get(self.listed, thread).write(None) };
         }
-        partition.for_each(groups.count() * panels.count(), &|thread, task| {
-            let (group, panel) = (task / panels.count(), task % panels.count());
-            let (rows, cols) = (groups.get(group), panels.get(panel));
+        partition.for_each(groups.count() * cols.count(), &|thread, task| {
+            let group = task / cols.count();
+            let (rows, cols) = (groups.get(group), cols.get(task % cols.count()));
             let (lists, sums) = (self.lists.of(memory, thread), memory.get(self.sums, thread));
+            // A last panel on its own is multiplied twice, and stored once.
+            let panels = [cols.start, cols.end - 1]
+                .map(|col| weights[layout.offset(col / layout.panel, 0)..].as_ptr());
             // SAFETY: the scratch is this thread's, and the part of the output this task's.
             unsafe {
                 if memory.get(self.listed, thread).replace(Some(group)) != Some(group) {
                     for block in 0..blocks.count() {
-                        lists.fill::<V>(
-                            block * rows.len().div_ceil(PAIR),
-                            input.part(rows.clone(), blocks.get(block)),
-                        );
+                        let inputs = input.part(rows.clone(), blocks.get(block));
+                        lists.fill::<V>(block * rows.len(), inputs);
                     }
                 }
-                let weights = weights.as_ptr().add(layout.offset(panel, 0));
                 let mut part = output.part(rows.clone(), cols.clone());
-                multiply::<V>(lists, blocks, weights, sums, &mut part);
+                self.multiply::<V>(lists, panels, sums, &mut part);
                 finish(part, rows, cols);
             }
         });
     }
-}
 
-/// Multiplies listed rows by a panel. Between blocks, their sums wait in `waiting`.
-unsafe fn multiply<V: Compress>(
-    lists: Lists<PAIR>,
-    blocks: Cut,
-    weights: *const f32,
-    waiting: *mut f32,
-    output: &mut MatrixMut<'_, f32>,
-) {
-    /// With fewer pairs than this, much of a block's weights are never used.
-    const PAIRS_TO_PREFETCH: usize = 8;
-    // SAFETY: there is a line for each block and pair, whose places lie within the block's weights.
-    unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let ((rows, cols), count) = (output.shape(), blocks.count());
-                let (pairs, block_len) = (rows.div_ceil(PAIR), blocks.size * VECTORS * V::LANES);
-                // Each pair asks for its share of the next block.
-                let share = if pairs < PAIRS_TO_PREFETCH { 0 } else { block_len / pairs };
-                let share = share.next_multiple_of(LINE / size_of::<f32>());
-                for block in 0..count {
-                    let weights = weights.add(block * block_len);
-                    for pair in 0..pairs {
-                        simd::prefetch(weights.wrapping_add(block_len + pair * share), share);
-                        // Another core has read the last outputs, and takes a while to give them up.
-                        if block + 2 == count {
-                            for row in pair * PAIR..(pair + 1) * PAIR {
-                                simd::prefetch_to_write(output.at(row, 0), VECTORS * V::LANES);
+    /// Multiplies listed rows by `panels`. Between blocks, their sums wait in `waiting`.
+    unsafe fn multiply<V: Compress>(
+        &self,
+        lists: Lists<1>,
+        panels: [*const f32; PANELS],
+        waiting: *mut f32,
+        output: &mut MatrixMut<'_, f32>,
+    ) {
+        /// With fewer rows than this, much of a block's weights are never used.
+        const ROWS_TO_PREFETCH: usize = 16;
+        let ((rows, cols), count) = (output.shape(), self.blocks.count());
+        let (block_len, next_task) =
+            (self.layout.offset(0, self.blocks.size), self.layout.offset(PANELS, 0));
+        // Each row asks for its share of the next block.
+        let share = if rows < ROWS_TO_PREFETCH { 0 } else { block_len / rows };
+        let share = share.next_multiple_of(LINE / size_of::<f32>());
+        // SAFETY: there is a line for each block and row, whose places lie within the block's weights.
+        unsafe {
+            V::enter(
+                #[inline(always)]
+                move || {
+                    for block in 0..count {
+                        let weights = panels.map(|panel| panel.add(block * block_len));
+                        let next =
+                            if block + 1 < count { (block + 1) * block_len } else { next_task };
+                        for row in 0..rows {
+                            for panel in panels {
+                                simd::prefetch(panel.wrapping_add(next + row * share), share);
                             }
-                        }
-                        let waiting = waiting.cast::<[[V; VECTORS]; PAIR]>().add(pair);
-                        let mut sums =
-                            if block == 0 { [[V::zero(); VECTORS]; PAIR] } else { waiting.read() };
-                        for entry in lists.line(block * pairs + pair) {
-                            lists.multiply(entry, weights, &mut sums);
-                        }
-                        if block + 1 < count {
-                            waiting.write(sums);
-                            continue;
-                        }
-                        for (row, sums) in (pair * PAIR..).zip(sums) {
-                            let cols = if row < rows { cols } else { 0 };
-                            for (at, sum) in sums.into_iter().enumerate() {
+                            // Another core has read the last outputs, and is slow to give them up.
+                            if block + 2 == count {
+                                simd::prefetch_to_write(output.at(row, 0), cols);
+                            }
+                            let waiting = waiting.cast::<[[V; VECTORS]; PANELS]>().add(row);
+                            let mut sums = match block {
+                                0 => [[V::zero(); VECTORS]; PANELS],
+                                _ => waiting.read(),
+                            };
+                            for entry in lists.line(block * rows + row) {
+                                for (weights, sums) in weights.into_iter().zip(&mut sums) {
+                                    lists.multiply(entry, weights, std::array::from_mut(sums));
+                                }
+                            }
+                            if block + 1 < count {
+                                waiting.write(sums);
+                                continue;
+                            }
+                            for (at, sum) in sums.as_flattened().iter().enumerate() {
                                 let col = at * V::LANES;
-                                sum.store_first(output.at(row, col), cols.saturating_sub(col));
+                                if col < cols {
+                                    sum.store_first(output.at(row, col), cols - col);
+                                }
                             }
                         }
                     }
-                }
-            },
-        );
+                },
+            );
+        }
     }
 }

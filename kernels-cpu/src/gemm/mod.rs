@@ -119,7 +119,7 @@ impl<T: Real> Gemm<'_, T> {
         };
         let [across, within] = [across, within].map(|work| TaskPartition::exact(pool, isa, work));
         let mut arrays = ScratchLayout::new(across.threads().max(within.threads()));
-        let blocking = product(0).arrays::<V>(within, &mut arrays);
+        let blocking = product(0).arrays::<V>(within, scratch.caches, &mut arrays);
         let (memory, ranges) = (scratch.provide(&arrays)?, Cut::into_parts(count, across.tasks, 1));
         across.for_each(ranges.count(), &|thread, task| {
             for index in ranges.get(task) {

@@ -16,22 +16,15 @@ use std::ops::Range;
 use warpmill_formulas::Real;
 
 use super::pack;
-use super::tile::{self, Factors};
+use super::tile::{self, Factors, Merge, PACKED_ROWS};
 use crate::partition::{Cut, TaskPartition, pieces};
 use crate::scratch::{Memory, Part, ScratchLayout};
 use crate::simd::{self, Vector};
-use crate::{Matrix, MatrixMut};
+use crate::{Caches, Matrix, MatrixMut};
 
-/// The depth of a block: six rows of `a` then take a third of a first-level cache.
+/// The depth of a block: six rows of `a` then take about a third of a first-level cache. Each
+/// block's sum is rounded apart, so this alone is the same on every processor.
 const DEPTH_BYTES: usize = 2048;
-/// The strips of a block: it then takes half of a second-level cache, which is 1 MB on most
-/// processors with AVX-512 and half of that on those without.
-const STRIPS: usize = 4;
-/// A block of `b` that spans no more stays in half of a first-level cache as it lies, so packing
-/// it would gain nothing.
-const UNPACKED_BYTES: usize = 16 << 10;
-/// The rows of a transposed `a` that are packed together: whole tiles, and whole cache lines.
-const PACKED_ROWS: usize = 48;
 
 /// The right-hand factor.
 #[derive(Clone, Copy)]
@@ -79,6 +72,8 @@ pub(crate) struct Blocking<T> {
     rows: Cut,
     cols: Cut,
     depth: Cut,
+    /// The most elements that a block of `b` may span and still be read where it lies.
+    unpacked: usize,
     packed_a: Part<T>,
     packed_b: Part<T>,
 }
@@ -87,24 +82,34 @@ impl<T: Real> Product<'_, T> {
     pub fn arrays<V: Vector<Element = T>>(
         &self,
         partition: TaskPartition<'_>,
+        caches: Caches,
         arrays: &mut ScratchLayout,
     ) -> Blocking<T> {
         let ((m, n), width) = (self.c.shape(), tile::width::<V>());
         let k = if self.transpose_a { self.a.rows } else { self.a.cols };
-        // Tasks that share columns would each pack them, so columns are cut first.
-        let cols = match self.b {
-            Right::Weights(panels) => Cut::new(n, panels.width),
-            _ => {
-                let most = STRIPS * width * 32 / V::REGISTERS;
-                Cut::into_parts(n, partition.tasks.max(n.div_ceil(most)), width)
-            }
-        };
-        let rows = Cut::into_parts(m, partition.tasks / cols.count().max(1), tile::ROWS);
         // An empty sum is still a block, so that `beta` and `finish` are applied.
         let depth = Cut::evenly(k, DEPTH_BYTES / size_of::<T>(), simd::MAX_LANES);
+        // Each column has its part of the block of `b`, and of the rows of `c` that await `finish`.
+        let blocks = n.div_ceil(caches.kept_in_l2((depth.size + PACKED_ROWS) * size_of::<T>()));
+        let (packed_depth, unit) = match self.b {
+            Right::Weights(panels) => (0, panels.width),
+            _ => (depth.size, width),
+        };
+        // Tasks that share columns each fetch and pack them. So columns are cut first, unless
+        // every task can have the rows to repay that.
+        let (cols, row_parts) = if m >= partition.tasks * (PACKED_ROWS + packed_depth) {
+            (Cut::into_parts(n, blocks, unit), partition.tasks)
+        } else {
+            let parts = if packed_depth == 0 { n } else { partition.tasks.max(blocks) };
+            let cols = Cut::into_parts(n, parts, unit);
+            (cols, partition.tasks / cols.count().max(1))
+        };
+        let rows = Cut::into_parts(m, row_parts, tile::ROWS);
+        // A block that stays in half of the first-level cache as it lies gains nothing by packing.
+        let unpacked = caches.l1 / 2 / size_of::<T>();
         let packed_a = arrays.private(if self.transpose_a { PACKED_ROWS * depth.size } else { 0 });
-        let packed_b = arrays.private(cols.size * depth.size);
-        Blocking { rows, cols, depth, packed_a, packed_b }
+        let packed_b = arrays.private(cols.size * packed_depth);
+        Blocking { rows, cols, depth, unpacked, packed_a, packed_b }
     }
 
     /// # Safety
@@ -115,17 +120,21 @@ impl<T: Real> Product<'_, T> {
         blocking: &Blocking<T>,
         memory: Memory<'_>,
     ) {
-        let Blocking { rows, cols, depth, packed_a, packed_b } = *blocking;
+        let Blocking { rows, cols, depth, unpacked, packed_a, packed_b } = *blocking;
         let blocks = depth.count().max(1);
         partition.for_each(rows.count() * cols.count(), &|thread, task| {
-            let (rows, cols) = (rows.get(task % rows.count()), cols.get(task / rows.count()));
+            let (rows, cols) = (rows.get(task / cols.count()), cols.get(task % cols.count()));
             for block in 0..blocks {
                 let beta = if block == 0 { self.beta } else { T::ONE };
                 let (depth, last) = (depth.get(block), block + 1 == blocks);
                 // SAFETY: the rectangle is this task's, and the packing space this thread's.
                 unsafe {
-                    let b =
-                        self.strips::<V>(depth.clone(), cols.clone(), memory.get(packed_b, thread));
+                    let b = self.strips::<V>(
+                        depth.clone(),
+                        cols.clone(),
+                        unpacked,
+                        memory.get(packed_b, thread),
+                    );
                     for rows in pieces(rows.clone(), PACKED_ROWS) {
                         let a = self.rows::<V>(
                             rows.clone(),
@@ -151,11 +160,17 @@ impl<T: Real> Product<'_, T> {
         &self,
         depth: Range<usize>,
         cols: Range<usize>,
+        unpacked: usize,
         space: *mut T,
     ) -> Strips<T> {
         let width = tile::width::<V>();
-        let packed =
-            Strips { start: space, ld: width, stride: depth.len() * width, depth: depth.len() };
+        let packed = Strips {
+            start: space,
+            ld: width,
+            width,
+            stride: depth.len() * width,
+            depth: depth.len(),
+        };
         let transpose = |from: Matrix<'_, T>, first_row: usize| {
             for (strip, rows) in pieces(0..from.rows, width).enumerate() {
                 // SAFETY: `space` has a strip of the block's depth for each `width` columns.
@@ -168,7 +183,7 @@ impl<T: Real> Product<'_, T> {
         match self.b {
             Right::Plain(b)
                 if cols.len().is_multiple_of(width)
-                    && depth.len().saturating_mul(b.ld) <= UNPACKED_BYTES / size_of::<T>() =>
+                    && depth.len().saturating_mul(b.ld) <= unpacked =>
             {
                 let start = b.at(depth.start, cols.start);
                 return Strips { start, ld: b.ld, stride: width, ..packed };
@@ -179,8 +194,9 @@ impl<T: Real> Product<'_, T> {
             },
             Right::Transposed(b) => transpose(b.part(cols, depth), 0),
             Right::Weights(panels) => {
-                let start = panels.block(depth, cols).at(0, 0);
-                return Strips { start, ld: panels.width, stride: width, ..packed };
+                let (start, width) =
+                    (panels.block(depth, cols.start..cols.start + 1).at(0, 0), panels.width);
+                return Strips { start, ld: width, width, stride: panels.rows * width, ..packed };
             }
             Right::TransposedWeights(panels) => {
                 let first_panel = depth.start - depth.start % panels.width;
@@ -217,31 +233,40 @@ impl<T: Real> Product<'_, T> {
         cols: Range<usize>,
     ) {
         for tile_rows in pieces(rows.clone(), tile::ROWS) {
-            for (strip, tile_cols) in pieces(cols.clone(), tile::width::<V>()).enumerate() {
-                let factors = Factors {
-                    a: a.wrapping_add((tile_rows.start - rows.start) * a_row_stride),
-                    a_row_stride,
-                    a_depth_stride,
-                    b: b.start.wrapping_add(strip * b.stride),
-                    b_depth_stride: b.ld,
-                    depth: b.depth,
-                };
-                // SAFETY: the tile is inside the caller's rectangle, and its factors in the blocks.
-                unsafe {
-                    let mut c = self.c.part(tile_rows.clone(), tile_cols);
-                    for row in 0..tile_rows.len() {
-                        simd::prefetch(c.at(row, 0), tile::width::<V>());
+            let a = a.wrapping_add((tile_rows.start - rows.start) * a_row_stride);
+            for (strip, strip_cols) in pieces(cols.clone(), b.width).enumerate() {
+                for tile_cols in pieces(strip_cols.clone(), tile::width::<V>()) {
+                    let corner = strip * b.stride + tile_cols.start - strip_cols.start;
+                    let factors = Factors {
+                        a,
+                        a_row_stride,
+                        a_depth_stride,
+                        b: b.start.wrapping_add(corner),
+                        b_depth_stride: b.ld,
+                        depth: b.depth,
+                    };
+                    // SAFETY: the tile is inside the caller's rectangle, and its factors in the blocks.
+                    unsafe {
+                        let mut c = self.c.part(tile_rows.clone(), tile_cols);
+                        for row in 0..tile_rows.len() {
+                            simd::prefetch(c.at(row, 0), tile::width::<V>());
+                        }
+                        tile::multiply::<V>(
+                            &factors,
+                            Merge::Scale { alpha: self.alpha, beta },
+                            &mut c,
+                        );
                     }
-                    tile::multiply::<V>(&factors, self.alpha, beta, &mut c);
                 }
             }
         }
     }
 }
 
-/// A block of `b`: strips `stride` apart, each `depth` rows that are `ld` apart.
+/// A block of `b`: strips `stride` apart, each `depth` rows of `width` that are `ld` apart.
 struct Strips<T> {
     start: *const T,
+    width: usize,
     ld: usize,
     stride: usize,
     depth: usize,

@@ -10,6 +10,8 @@ use crate::simd::Vector;
 
 /// The rows of a whole tile.
 pub(crate) const ROWS: usize = 6;
+/// The rows of a transposed `a` that are packed together: whole tiles, and whole cache lines.
+pub(crate) const PACKED_ROWS: usize = 48;
 
 /// The columns of a whole tile.
 pub(crate) const fn width<V: Vector>() -> usize {
@@ -27,23 +29,31 @@ pub(crate) struct Factors<T> {
     pub depth: usize,
 }
 
-/// `c = alpha * a * b + beta * c`, where `c` is at most a tile and is not read if `beta` is zero.
+/// How `a * b` joins what `c` holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Merge<T> {
+    /// `c = alpha * a * b + beta * c`, where `c` is not read if `beta` is zero.
+    Scale { alpha: T, beta: T },
+    /// The sums start from `c`, and so get the bits of one product over both depths.
+    Resume,
+}
+
+/// Merges `a * b` into `c`, which is at most a tile.
 ///
 /// # Safety
 /// The processor has `V`, and `factors` are valid for the shape of `c`.
 #[inline(always)]
 pub(crate) unsafe fn multiply<V: Vector>(
     factors: &Factors<V::Element>,
-    alpha: V::Element,
-    beta: V::Element,
+    merge: Merge<V::Element>,
     c: &mut MatrixMut<'_, V::Element>,
 ) {
     macro_rules! by_rows {
         ($vectors:literal) => {
             match c.shape().0 {
-                ..=2 => sized::<V, 2, $vectors>(factors, alpha, beta, c),
-                3..=4 => sized::<V, 4, $vectors>(factors, alpha, beta, c),
-                _ => sized::<V, ROWS, $vectors>(factors, alpha, beta, c),
+                ..=2 => sized::<V, 2, $vectors>(factors, merge, c),
+                3..=4 => sized::<V, 4, $vectors>(factors, merge, c),
+                _ => sized::<V, ROWS, $vectors>(factors, merge, c),
             }
         };
     }
@@ -62,8 +72,7 @@ pub(crate) unsafe fn multiply<V: Vector>(
 #[inline(never)]
 unsafe fn sized<V: Vector, const M: usize, const N: usize>(
     factors: &Factors<V::Element>,
-    alpha: V::Element,
-    beta: V::Element,
+    merge: Merge<V::Element>,
     c: &mut MatrixMut<'_, V::Element>,
 ) {
     // SAFETY: a missing row repeats the one before and is not stored; `c` is cut at its last column.
@@ -72,7 +81,36 @@ unsafe fn sized<V: Vector, const M: usize, const N: usize>(
             #[inline(always)]
             move || {
                 let (rows, cols) = c.shape();
-                let sums = sums::<V, M, N>(factors, rows);
+                let mut sums = [[V::zero(); N]; M];
+                let (alpha, beta) = match merge {
+                    Merge::Scale { alpha, beta } => (alpha, beta),
+                    Merge::Resume => {
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            for (col, sum) in (0..).step_by(V::LANES).zip(sums) {
+                                *sum = V::load_first(c.at(row.min(rows - 1), col), cols - col);
+                            }
+                        }
+                        (V::Element::ONE, V::Element::ZERO)
+                    }
+                };
+                // With 16 registers a step is short, and its counters cost a tenth of its time
+                // unless it is unrolled. That needs constant strides, or registers run out.
+                let unroll = const { V::REGISTERS == 16 && M == ROWS } && rows == M;
+                let rest = match *factors {
+                    all @ Factors { a_depth_stride: 1, .. } if unroll => {
+                        unrolled(&mut sums, Factors { a_depth_stride: 1, ..all })
+                    }
+                    all @ Factors { a_row_stride: 1, a_depth_stride: PACKED_ROWS, .. }
+                        if unroll =>
+                    {
+                        unrolled(
+                            &mut sums,
+                            Factors { a_row_stride: 1, a_depth_stride: PACKED_ROWS, ..all },
+                        )
+                    }
+                    all => all,
+                };
+                accumulate(&mut sums, &rest, rows);
                 if rows == M && cols == N * V::LANES {
                     store(sums, alpha, beta, c, (M, N * V::LANES));
                 } else {
@@ -92,10 +130,41 @@ pub(crate) unsafe fn sums<V: Vector, const M: usize, const N: usize>(
     factors: &Factors<V::Element>,
     rows: usize,
 ) -> [[V; N]; M] {
-    let Factors { mut a, a_row_stride, a_depth_stride, mut b, b_depth_stride, depth } = *factors;
     // SAFETY: the same contract.
     unsafe {
         let mut sums = [[V::zero(); N]; M];
+        accumulate(&mut sums, factors, rows);
+        sums
+    }
+}
+
+/// [`accumulate`] for `M` rows, a few steps at a time. Returns the steps that are left.
+#[inline(always)]
+unsafe fn unrolled<V: Vector, const M: usize, const N: usize>(
+    sums: &mut [[V; N]; M],
+    mut factors: Factors<V::Element>,
+) -> Factors<V::Element> {
+    const STEPS: usize = 4;
+    while factors.depth >= STEPS {
+        // SAFETY: the caller vouches for the whole depth.
+        unsafe { accumulate(sums, &Factors { depth: STEPS, ..factors }, M) };
+        factors.a = factors.a.wrapping_add(STEPS * factors.a_depth_stride);
+        factors.b = factors.b.wrapping_add(STEPS * factors.b_depth_stride);
+        factors.depth -= STEPS;
+    }
+    factors
+}
+
+/// Adds `a * b` to `sums`, on the terms of [`sums`].
+#[inline(always)]
+unsafe fn accumulate<V: Vector, const M: usize, const N: usize>(
+    sums: &mut [[V; N]; M],
+    factors: &Factors<V::Element>,
+    rows: usize,
+) {
+    let Factors { mut a, a_row_stride, a_depth_stride, mut b, b_depth_stride, depth } = *factors;
+    // SAFETY: the same contract.
+    unsafe {
         for _ in 0..depth {
             let b_row = V::load_many::<N>(b);
             for (row, sums) in sums.iter_mut().enumerate() {
@@ -107,7 +176,6 @@ pub(crate) unsafe fn sums<V: Vector, const M: usize, const N: usize>(
             }
             (a, b) = (a.wrapping_add(a_depth_stride), b.wrapping_add(b_depth_stride));
         }
-        sums
     }
 }
 
