@@ -8,6 +8,7 @@ mod cache;
 mod denormals;
 pub mod dense;
 pub mod elementwise;
+pub mod encoding;
 mod epilogue;
 pub mod gather;
 pub mod gemm;

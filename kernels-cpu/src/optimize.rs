@@ -66,6 +66,8 @@ impl Update<'_> {
 pub(crate) struct Updater<'a> {
     rule: Rule,
     step: Step,
+    /// [`TensorRule::sparse`], which [`Self::apply`] ignores: only tables have it.
+    sparse: bool,
     weights: *mut f32,
     moments: [*mut f32; 2],
     borrow: PhantomData<&'a mut [f32]>,
@@ -86,7 +88,8 @@ impl<'a> Updater<'a> {
         let (weights, moments) = (weights.as_mut_ptr(), moments.map(<[f32]>::as_mut_ptr));
         let updaters = tensors.map(|tensor| {
             let (rule, step) = tensor.adjust(rule, step);
-            (!tensor.frozen).then_some(Self { rule, step, weights, moments, borrow: PhantomData })
+            let (sparse, borrow) = (tensor.sparse, PhantomData);
+            (!tensor.frozen).then_some(Self { rule, step, sparse, weights, moments, borrow })
         });
         (updaters, weights)
     }
@@ -108,13 +111,29 @@ impl<'a> Updater<'a> {
     /// They exist, and no other thread uses them.
     #[inline(always)]
     pub unsafe fn apply<V: Vector<Element = f32>>(&self, offset: usize, gradient: &[V]) {
+        // SAFETY: the same contract.
+        unsafe { self.apply_unless(offset, gradient, |_| false) }
+    }
+
+    /// [`Self::apply`], but a parameter whose gradient is `skipped` keeps its value and moments.
+    #[inline(always)]
+    unsafe fn apply_unless<V: Vector<Element = f32>>(
+        &self,
+        offset: usize,
+        gradient: &[V],
+        skipped: impl Fn(f32) -> bool,
+    ) {
         // SAFETY: the same contract. Each arm has a constant rule, and so no branches.
         unsafe {
             match self.rule.kind {
-                RuleKind::Sgd => self.apply_kind(RuleKind::Sgd, offset, gradient),
-                RuleKind::Momentum => self.apply_kind(RuleKind::Momentum, offset, gradient),
-                RuleKind::Nesterov => self.apply_kind(RuleKind::Nesterov, offset, gradient),
-                RuleKind::Adam => self.apply_kind(RuleKind::Adam, offset, gradient),
+                RuleKind::Sgd => self.apply_kind(RuleKind::Sgd, offset, gradient, skipped),
+                RuleKind::Momentum => {
+                    self.apply_kind(RuleKind::Momentum, offset, gradient, skipped)
+                }
+                RuleKind::Nesterov => {
+                    self.apply_kind(RuleKind::Nesterov, offset, gradient, skipped)
+                }
+                RuleKind::Adam => self.apply_kind(RuleKind::Adam, offset, gradient, skipped),
             }
         }
     }
@@ -125,6 +144,7 @@ impl<'a> Updater<'a> {
         kind: RuleKind,
         offset: usize,
         gradient: &[V],
+        skipped: impl Fn(f32) -> bool,
     ) {
         let rule = Rule { kind, ..self.rule };
         for (at, gradient) in gradient.iter().enumerate() {
@@ -138,9 +158,10 @@ impl<'a> Updater<'a> {
                 }
                 let ([first, second], gradient) = (&mut moments, gradient.to_array());
                 for lane in 0..V::LANES {
-                    let (first, second) = (&mut first[lane], &mut second[lane]);
-                    weights[lane] =
-                        rule.update(&self.step, weights[lane], gradient[lane], first, second);
+                    let old @ [weight, mut a, mut b] = [weights[lane], first[lane], second[lane]];
+                    let weight = rule.update(&self.step, weight, gradient[lane], &mut a, &mut b);
+                    [weights[lane], first[lane], second[lane]] =
+                        if skipped(gradient[lane]) { old } else { [weight, a, b] };
                 }
                 V::load(weights.as_ptr()).store(self.weights.add(offset));
                 for (lanes, moment) in moments.iter().zip(self.moments).take(kind.moments()) {
@@ -165,7 +186,12 @@ impl<'a> Updater<'a> {
                 move || {
                     for (at, lanes) in gradient.chunks_exact(V::LANES).enumerate() {
                         let gradient = V::load(lanes.as_ptr()).mul(V::splat(factor));
-                        updater.apply(offset + at * V::LANES, &[gradient]);
+                        let offset = offset + at * V::LANES;
+                        if !updater.sparse {
+                            updater.apply(offset, &[gradient]);
+                        } else if lanes.iter().fold(0, |bits, lane| bits | lane.to_bits()) != 0 {
+                            updater.apply_unless(offset, &[gradient], |lane| lane == 0.0);
+                        }
                     }
                 },
             );
@@ -176,8 +202,12 @@ impl<'a> Updater<'a> {
         }
     }
 
-    /// [`Self::apply`] for one parameter.
-    unsafe fn apply_one(&self, offset: usize, gradient: f32) {
+    /// [`Self::apply_slice`] for one parameter.
+    #[inline]
+    pub unsafe fn apply_one(&self, offset: usize, gradient: f32) {
+        if self.sparse && gradient == 0.0 {
+            return;
+        }
         let kept = &self.moments[..self.rule.kind.moments()];
         // SAFETY: the caller vouches for the offset, and the moments that are kept were checked.
         unsafe {

@@ -14,7 +14,7 @@ mod sparse_forward;
 
 pub use backward::{Backward, Derivative, GradientSink, InputGradient};
 pub use forward::Forward;
-pub(crate) use sink::{PartialSums, Sinks};
+pub(crate) use sink::{PartialSums, Sink, Sinks};
 
 use crate::gemm::product::Panels;
 use crate::simd::{MAX_LANES, Vector, with_vector};
