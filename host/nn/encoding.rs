@@ -108,7 +108,7 @@ impl Encoding {
     }
 
     /// The encoding as kernels take it, or what is wrong with it for rows of `inputs` numbers.
-    pub(super) fn encoder(&self, inputs: usize) -> Result<Encoder, String> {
+    pub(crate) fn encoder(&self, inputs: usize) -> Result<Encoder, String> {
         let columns = self.columns();
         if columns.is_empty() || columns.end > inputs {
             return Err(format!("reads the columns {columns:?}; use at least one of 0..{inputs}"));

@@ -13,6 +13,7 @@ mod dense;
 mod dense_options;
 mod deviation;
 mod elementwise;
+mod encoding;
 mod gemm;
 mod gemm_batched;
 mod guarded;
@@ -48,6 +49,7 @@ const FAMILIES: &[(&str, Lister)] = &[
     ("dense", dense::list),
     ("layer_norm", layer_norm::list),
     ("scale_add", scale_add::list),
+    ("encoding", encoding::list),
     ("options", dense_options::list),
     ("loss", loss::list),
     ("objective", objective::list),
@@ -146,6 +148,7 @@ pub mod parts {
     pub use super::dense::{NetworkCase, compare_parameters, narrow, parameters_of};
     pub use super::deviation::Deviation;
     pub use super::elementwise::{ElementwiseCase, Function};
+    pub use super::encoding::{EncodingCase, TableSink};
     pub use super::gemm::{GemmCase, LAYOUTS};
     pub use super::gemm_batched::BatchCase;
     pub use super::guarded::{Guarded, Placement};

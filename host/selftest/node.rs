@@ -16,7 +16,7 @@ use crate::{Activation, Result, Stream};
 const TOLERANCE: f64 = 1e-5;
 
 /// Adam with both kinds of weight decay, so large that a mistake in any setting shows.
-const RULE: Rule = Rule {
+pub(super) const RULE: Rule = Rule {
     kind: RuleKind::Adam,
     first_decay: 0.75,
     first_gain: 0.25,
@@ -24,7 +24,8 @@ const RULE: Rule = Rule {
     second_gain: 0.125,
     weight_decay: 0.5,
 };
-const STEP: Step = Step { rate: 0.25, epsilon: 0.5, shrink: 0.875, seed: 77, first_row: 0 };
+pub(super) const STEP: Step =
+    Step { rate: 0.25, epsilon: 0.5, shrink: 0.875, seed: 77, first_row: 0 };
 const LAYER: u32 = 3;
 const FIRST_ROW: u32 = 5;
 
@@ -354,12 +355,13 @@ impl Gradients {
 
 impl Sink {
     /// One parameter, its stored gradient and its moments, after this has taken `gradient`.
-    fn apply(self, tensor: usize, before: [f64; 4], gradient: f64) -> [f64; 4] {
+    pub fn apply(self, tensor: usize, before: [f64; 4], gradient: f64) -> [f64; 4] {
         let [value, stored, mean, square] = before;
         match self {
             Self::Store { frozen, .. } if frozen[tensor] => [value, 0.0, mean, square],
             Self::Store { accumulate: true, .. } => [value, stored + gradient, mean, square],
             Self::Store { .. } => [value, gradient, mean, square],
+            Self::Update(tensors) if tensors[tensor].sparse && gradient == 0.0 => before,
             Self::Update(tensors) if !tensors[tensor].frozen => {
                 let TensorRule { rate_factor, decay_factor, .. } = tensors[tensor];
                 let gradient = gradient + f64::from(RULE.weight_decay * decay_factor) * value;

@@ -300,10 +300,46 @@ mod gpu {
             is_bias: bool,
             gradient: Quad<f32>,
         ) {
+            // SAFETY: the same contract.
+            unsafe { self.apply_unless(index, room, is_bias, gradient, [false; 4]) }
+        }
+
+        /// [`Self::apply`] for a tensor that may be [sparse](TensorRule::sparse), as no layer's is.
+        ///
+        /// # Safety
+        /// As for [`Self::apply`].
+        #[inline(always)]
+        #[allow(dead_code, reason = "not every module updates tables")]
+        pub(crate) unsafe fn apply_sparse(
+            &self,
+            index: usize,
+            room: Option<i32>,
+            is_bias: bool,
+            gradient: Quad<f32>,
+        ) {
+            let skipped = gradient.map(|gradient| self.tensor(is_bias).sparse & (gradient == 0.0));
+            // SAFETY: the same contract.
+            unsafe { self.apply_unless(index, room, is_bias, gradient, skipped) }
+        }
+
+        /// # Safety
+        /// As for [`Self::apply`].
+        #[inline(always)]
+        unsafe fn apply_unless(
+            &self,
+            index: usize,
+            room: Option<i32>,
+            is_bias: bool,
+            gradient: Quad<f32>,
+            skipped: Quad<bool>,
+        ) {
             let tensor = self.tensor(is_bias);
-            if tensor.frozen {
+            if tensor.frozen | (skipped[0] & skipped[1] & skipped[2] & skipped[3]) {
                 return;
             }
+            let keep = |old: Quad<f32>, new: Quad<f32>| {
+                from_fn(|i| if skipped[i] { old[i] } else { new[i] })
+            };
             let (weights, kept) = (self.weights.data, self.rule.kind.moments());
             // SAFETY: the caller's promise, which covers the moments that the rule keeps.
             unsafe {
@@ -316,7 +352,7 @@ mod gpu {
                     Some(room) => Slot { start: array.add(index), room }.write(quad),
                 };
                 let old = read(weights);
-                let [mut first, mut second] =
+                let old_moments @ [mut first, mut second] =
                     from_fn(|m| if m < kept { read(self.moments[m]) } else { [0.0; 4] });
                 let (rule, step) = tensor.adjust(self.rule, self.step.read());
                 let (moments, terms) = ([&mut first, &mut second], [old, gradient]);
@@ -327,10 +363,10 @@ mod gpu {
                     RuleKind::Nesterov => update(RuleKind::Nesterov, rule, step, terms, moments),
                     RuleKind::Adam => update(RuleKind::Adam, rule, step, terms, moments),
                 };
-                write(weights, new);
+                write(weights, keep(old, new));
                 for (m, moment) in [first, second].into_iter().enumerate() {
                     if m < kept {
-                        write(self.moments[m], moment);
+                        write(self.moments[m], keep(old_moments[m], moment));
                     }
                 }
             }

@@ -29,6 +29,8 @@ pub mod column_sums;
 pub mod dense;
 #[cfg(any(not(ptx_module), ptx_module = "elementwise"))]
 pub mod elementwise;
+#[cfg(any(not(ptx_module), ptx_module = "encoding"))]
+pub mod encoding;
 #[cfg(any(not(ptx_module), ptx_module = "gather"))]
 pub mod gather;
 #[cfg(any(
@@ -45,7 +47,12 @@ pub mod gather;
 pub mod gemm;
 #[cfg(any(not(ptx_module), ptx_module = "gemv"))]
 pub mod gemv;
-#[cfg(any(not(ptx_module), ptx_module = "gather", ptx_module = "scatter"))]
+#[cfg(any(
+    not(ptx_module),
+    ptx_module = "encoding",
+    ptx_module = "gather",
+    ptx_module = "scatter"
+))]
 pub mod indices;
 #[cfg(any(not(ptx_module), ptx_module = "layer_norm"))]
 pub mod layer_norm;
@@ -85,6 +92,7 @@ pub const MODULES: &[Module] = &[
     column_sums::MODULE,
     dense::MODULE,
     elementwise::MODULE,
+    encoding::MODULE,
     gather::MODULE,
     gemm::double::MODULE,
     gemm::finish::MODULE,

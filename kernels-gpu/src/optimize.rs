@@ -110,7 +110,7 @@ mod gpu {
                 let (index, slot) = (4 * quad, slot(p.gradient, p.len, 4 * quad));
                 let gradient = if WHOLE { slot.start.read_quad() } else { slot.read(0.0) };
                 let gradient = gradient.map(|gradient| gradient * clip);
-                p.update.apply(
+                p.update.apply_sparse(
                     index,
                     (!WHOLE).then_some(slot.room),
                     index >= p.bias_start,

@@ -74,10 +74,12 @@ pub(super) enum Op {
 pub(super) enum MemoryOp {
     Load(Access, Vec<Register>),
     Store(Access, Vec<Register>),
-    AtomicAdd {
+    /// `result` receives the old value.
+    Atomic {
         access: Access,
-        result: Register,
-        addend: Register,
+        update: AtomicUpdate,
+        result: Option<Register>,
+        operand: Register,
     },
     /// Orders accesses for the whole device.
     Fence,
@@ -91,6 +93,13 @@ pub(super) enum MemoryOp {
     CommitCopies,
     /// Waits for all but this many of the latest groups.
     AwaitCopies(u64),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum AtomicUpdate {
+    Add,
+    Max,
+    Exchange,
 }
 
 pub(super) enum WarpOp {

@@ -7,6 +7,7 @@
 use warpmill_formulas::encoding::Encoder;
 
 use super::GradientSink;
+use crate::Error;
 use crate::backend::{MatrixSpan, Span};
 
 /// `output = encoding(input)`.
@@ -39,4 +40,19 @@ pub(crate) struct EncodingOperands {
     pub table: Span<f32>,
     /// What becomes of the table's gradient. A frozen table has none.
     pub sink: Option<GradientSink>,
+}
+
+/// For a value in a network's input that is no id of an embedding with `entries`, or else is no
+/// coordinate of a grid.
+pub(crate) fn invalid_input(
+    row: usize,
+    column: usize,
+    value: f32,
+    entries: Option<usize>,
+) -> Error {
+    let wanted = match entries {
+        Some(entries) => format!("an embedding needs a whole number from 0 to {}", entries - 1),
+        None => "a hash grid needs a coordinate".into(),
+    };
+    Error::invalid(format!("row {row}, column {column} of the input is {value}, but {wanted}"))
 }

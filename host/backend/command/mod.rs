@@ -28,7 +28,7 @@ pub(crate) use dense::{
     DenseBackward, DenseForward, DenseHead, Derivative, GradientSink, InputGradient, Layout,
 };
 pub(crate) use elementwise::{Map, Routine, Strided};
-pub(crate) use encoding::{Encode, EncodeBackward, EncodingOperands};
+pub(crate) use encoding::{Encode, EncodeBackward, EncodingOperands, invalid_input};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::{Gather, Position, Rows};
 pub(crate) use gemm::{Batch, Gemm};

@@ -155,6 +155,7 @@ impl Cuda {
     /// This stream captured `graph`, and the contract of each of its commands holds. The context is
     /// current.
     pub unsafe fn replay(&mut self, graph: &Graph) -> Result<()> {
+        self.clear_table_sums()?;
         // SAFETY: passed on from the caller.
         unsafe { sys::cuGraphLaunch(graph.executable.0.0, self.raw()) }.check("cuGraphLaunch")?;
         self.count_launch(graph.kernels);

@@ -13,7 +13,9 @@ use super::vector::{has_packs, pack};
 use super::{Checked, Cuda};
 use crate::Result;
 use crate::backend::Scalar;
-use crate::backend::command::{Execute, GatherRows, Indices, ScatterAdd, index_out_of_range};
+use crate::backend::command::{
+    Execute, GatherRows, Indices, ScatterAdd, index_out_of_range, invalid_input,
+};
 
 /// A stream's record of indices that were out of range.
 #[derive(Default)]
@@ -50,15 +52,21 @@ impl Cuda {
             .check("cuMemcpyDtoHAsync")
         })?;
         self.synchronize()?;
-        let OutOfRange { count, position, index, rows, scatters } = *self.index_report.copy;
+        let OutOfRange { count, position, index, rows, source } = *self.index_report.copy;
         if count > 0 {
             context.bound(|| self.clear_report(address))?;
         }
         self.index_report.unread = false;
-        let operation = if scatters == 0 { "gather_rows" } else { "scatter_add_rows" };
-        match count {
-            0 => Ok(()),
-            _ => Err(index_out_of_range(position, index, rows).during(operation)),
+        let (column, value) = ((index >> 32) as usize, f32::from_bits(index as u32));
+        let invalid =
+            |entries| invalid_input(position as usize, column, value, entries).during("encode");
+        let out_of_range = |operation| index_out_of_range(position, index, rows).during(operation);
+        match source {
+            _ if count == 0 => Ok(()),
+            OutOfRange::GATHER => Err(out_of_range("gather_rows")),
+            OutOfRange::SCATTER => Err(out_of_range("scatter_add_rows")),
+            OutOfRange::GRID => Err(invalid(None)),
+            _ => Err(invalid(Some(rows as usize))),
         }
     }
 
@@ -68,8 +76,8 @@ impl Cuda {
             .check("cuMemsetD8Async")
     }
 
-    /// The indices, for a kernel's parameters.
-    fn indices(&mut self, indices: Indices) -> Result<indices::Indices> {
+    /// The record, for a kernel that may write it.
+    pub(super) fn report(&mut self) -> Result<Global<OutOfRange>> {
         let address = match self.index_report.address {
             Some(address) => address,
             // A capture has been rehearsed, so it never comes here.
@@ -80,11 +88,16 @@ impl Cuda {
             }
         };
         self.index_report.expect();
+        Ok(Global::new(address))
+    }
+
+    /// The indices, for a kernel's parameters.
+    fn indices(&mut self, indices: Indices) -> Result<indices::Indices> {
         let (data, wide) = match indices {
             Indices::Narrow(indices) => (indices.global(), false),
             Indices::Wide(indices) => (indices.global().cast(), true),
         };
-        Ok(indices::Indices { data, wide, report: Global::new(address) })
+        Ok(indices::Indices { data, wide, report: self.report()? })
     }
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Cuda {
     pub(super) side: Option<Box<Cuda>>,
     pub(super) cache: Arc<Cache>,
     pub(super) index_report: super::index::IndexReport,
+    pub(super) table_sums: super::encoding::TableSums,
     scratch: ScratchBlock,
     /// Every block so far, since a graph may still refer to one that was outgrown.
     blocks: Vec<Box<dyn Send + Sync>>,
@@ -83,6 +84,7 @@ impl Cuda {
             side: None,
             cache: Cache::of(context),
             index_report: Default::default(),
+            table_sums: Default::default(),
             scratch: ScratchBlock::default(),
             blocks: Vec::new(),
             raw: Handle(raw),

@@ -3,6 +3,7 @@
 mod activation;
 mod descent;
 mod dropout;
+mod encoding;
 mod layer_norm;
 mod loss;
 mod network;
@@ -13,6 +14,7 @@ mod table;
 pub use activation::{activate, slope};
 pub use descent::{Descent, Method, Recipe};
 pub use dropout::is_dropped;
+pub use encoding::{Encoded, Sum, encode, encoding_sizes};
 pub use layer_norm::{normalize, normalize_backward};
 pub use loss::{Objective, Scored, score};
 pub use network::{Gradients, Layer, Network, Trace};

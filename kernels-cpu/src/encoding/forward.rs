@@ -96,7 +96,8 @@ impl Encoding<'_> {
                 });
                 // SAFETY: one part is alive at a time, and the corners are of this level.
                 unsafe {
-                    let output = output.part(rows.clone(), number * features..(number + 1) * features);
+                    let output =
+                        output.part(rows.clone(), number * features..(number + 1) * features);
                     with_features!(F = features => weighted_sums::<F>(isa, current, ahead, output));
                 }
                 (corners, next) = (next, corners);
@@ -120,7 +121,8 @@ unsafe fn weighted_sums<const F: usize>(
     (next_corners, next_entries): (&Corners, &[f32]),
     mut output: MatrixMut<'_, f32>,
 ) {
-    let [entries, next_entries] = [entries, next_entries].map(|all| all.as_ptr().cast::<[f32; F]>());
+    let [entries, next_entries] =
+        [entries, next_entries].map(|all| all.as_ptr().cast::<[f32; F]>());
     let groups = corners.groups();
     isa.vectorize(
         #[inline(always)]
@@ -131,7 +133,10 @@ unsafe fn weighted_sums<const F: usize>(
                     for corner in group {
                         // Neighbours along the first axis mostly share a cache line.
                         if corner % 2 == 0 || F > 2 {
-                            simd::prefetch(next_entries.wrapping_add(next_corners.get(corner, row).0), 1);
+                            simd::prefetch(
+                                next_entries.wrapping_add(next_corners.get(corner, row).0),
+                                1,
+                            );
                         }
                         let (entry, weight) = corners.get(corner, row);
                         // SAFETY: the caller vouches for the entry.

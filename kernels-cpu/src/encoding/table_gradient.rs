@@ -145,7 +145,11 @@ impl<'a> TableGradient<'a> {
         let Self { input, delta, memory, partition, .. } = *self;
         partition.for_each_range(input.rows, BLOCK_ROWS, &|rows| {
             for rows in pieces(rows, BLOCK_ROWS) {
-                let points = Points::read(partition.isa, &self.encoder, input.part(rows.clone(), 0..input.cols));
+                let points = Points::read(
+                    partition.isa,
+                    &self.encoder,
+                    input.part(rows.clone(), 0..input.cols),
+                );
                 let deltas = memory.get(self.deltas, 0).cast::<[f32; F]>();
                 // SAFETY: `new` made room for all the rows, of which these are this task's, and
                 // `delta` has `F` columns for each level.
@@ -283,7 +287,12 @@ fn spare_slots(encoder: &Encoder) -> usize {
 
 /// # Safety
 /// `sums` has `F` values for every entry of the corners of the rows that `deltas` has.
-unsafe fn add_corners<const F: usize>(isa: Isa, corners: &Corners, deltas: &[f32], sums: &mut [f32]) {
+unsafe fn add_corners<const F: usize>(
+    isa: Isa,
+    corners: &Corners,
+    deltas: &[f32],
+    sums: &mut [f32],
+) {
     let (sums, groups) = (sums.as_mut_ptr().cast::<[f32; F]>(), corners.groups());
     isa.vectorize(
         #[inline(always)]

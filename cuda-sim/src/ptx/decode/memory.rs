@@ -1,7 +1,7 @@
 //! Loads, stores, atomics, fences and asynchronous copies.
 
 use super::operands::{Decoded, Decoding, Problem};
-use crate::ptx::program::{Access, MemoryOp, Op, Semantics, Space};
+use crate::ptx::program::{Access, AtomicUpdate, MemoryOp, Op, Semantics, Space};
 use crate::ptx::syntax::Operand;
 
 impl<'a> Decoding<'_, 'a> {
@@ -21,16 +21,25 @@ impl<'a> Decoding<'_, 'a> {
     }
 
     pub(super) fn atomic(&mut self) -> Decoded {
-        self.require(&["add"])?;
-        let [result, address, addend] = self.exactly()?;
+        let (result, operands) = match (self.name, self.operands) {
+            ("atom", [result, operands @ ..]) => (Some(self.output(result)?), operands),
+            (_, operands) => (None, operands),
+        };
+        let [address, operand] = operands else { return Err(Problem::Operands) };
+        let update = match self.take_any(&["add", "max", "exch"]) {
+            Some("add") => AtomicUpdate::Add,
+            Some("max") => AtomicUpdate::Max,
+            Some("exch") if result.is_some() => AtomicUpdate::Exchange,
+            _ => return Err(Problem::Unsupported),
+        };
         let mut access = self.access(address)?;
         access.semantics.strong = true;
         // A sum of floats would depend on timing, which no run here could show.
         if access.element.is_float() {
             return Err(Problem::Unsupported);
         }
-        let (result, addend) = (self.output(result)?, self.input(addend)?);
-        self.emit_memory(MemoryOp::AtomicAdd { access, result, addend })
+        let operand = self.input(operand)?;
+        self.emit_memory(MemoryOp::Atomic { access, update, result, operand })
     }
 
     pub(super) fn fence(&mut self) -> Decoded {

@@ -161,7 +161,7 @@ impl Decoding<'_, '_> {
             "mma" => self.multiply_matrices(),
             "ldmatrix" | "stmatrix" => self.move_matrices(),
             "ld" | "st" => self.load_or_store(),
-            "atom" => self.atomic(),
+            "atom" | "red" => self.atomic(),
             "membar" | "fence" => self.fence(),
             "cp" => self.copy_async(),
             "cvta" => self.convert_address(),

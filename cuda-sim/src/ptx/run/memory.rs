@@ -1,12 +1,14 @@
 //! Loads, stores and atomics: between registers and the right kind of memory.
 
+use std::cmp::max_by_key;
+
 use super::Machine;
 use super::warp::Warp;
 use crate::ptx::check::{Checked, Payload, Request, Violation, read_words, write_words};
 use crate::ptx::lanes::{LANES, Mask, Register, Value, each, select};
 use crate::ptx::program::{
-    Access, Address, Instruction, LOCAL_WINDOW, MemoryOp, PARAM_WINDOW, SHARED_WINDOW, Semantics,
-    Space, TABLE_WINDOW, WINDOWS,
+    Access, Address, AtomicUpdate, Instruction, LOCAL_WINDOW, MemoryOp, PARAM_WINDOW,
+    SHARED_WINDOW, Semantics, Space, TABLE_WINDOW, WINDOWS,
 };
 use crate::ptx::types::Type;
 use crate::ptx::{FaultKind, Traffic};
@@ -34,7 +36,7 @@ impl Warp {
             MemoryOp::Load(access, ref registers) | MemoryOp::Store(access, ref registers) => {
                 (access, registers.len())
             }
-            MemoryOp::AtomicAdd { access, .. } => (access, 1),
+            MemoryOp::Atomic { access, .. } => (access, 1),
             MemoryOp::Fence => {
                 let fence = machine.clock.event(self.index, lanes);
                 machine.clock.acquire_fence(fence);
@@ -115,18 +117,24 @@ impl Warp {
                 self.pack(&mut payload, access.element, registers);
                 self.store(machine, place, request, &mut traffic, &payload)?;
             }
-            MemoryOp::AtomicAdd { access, result, addend } => {
-                let addends = self.registers.get::<u64>(addend);
+            MemoryOp::Atomic { access, update, result, operand } => {
+                let operands = self.registers.get::<u64>(operand);
                 let mut updated = payload;
                 for lane in each(request.lanes) {
                     let one = Request { lanes: 1 << lane, ..*request };
                     self.load(machine, place, &one, &mut Traffic::default(), &mut payload)?;
                     let old = u64::from_words(payload[lane][0], payload[lane][1]);
-                    let new = old.wrapping_add(addends[lane]);
+                    let new = match update {
+                        AtomicUpdate::Add => old.wrapping_add(operands[lane]),
+                        AtomicUpdate::Max => {
+                            max_by_key(old, operands[lane], |bits| access.element.sort_key(*bits))
+                        }
+                        AtomicUpdate::Exchange => operands[lane],
+                    };
                     updated[lane] = [new as u32, (new >> 32) as u32, 0, 0];
                     self.store(machine, place, &one, &mut traffic, &updated)?;
                 }
-                self.unpack(&payload, access.element, &[result], request.lanes);
+                self.unpack(&payload, access.element, result.as_slice(), request.lanes);
             }
             _ => unreachable!("other instructions have no access"),
         }

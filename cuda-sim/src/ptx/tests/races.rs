@@ -111,6 +111,15 @@ fn atomics_race_only_with_plain_accesses() {
 }
 
 #[test]
+fn atomics_take_maxima_and_exchange() {
+    let kernel = probe("sub.u32 %r1, %t, 5; red.global.max.s32 [%g+8], %r1;").blocks(2);
+    assert_eq!(kernel.words()[2], 26);
+    assert_eq!(kernel.with("s32", "u32").words()[2], u32::MAX);
+    let claims = probe("atom.global.exch.b32 %r0, [%g+28], 0;");
+    assert_eq!((claims.results().iter().sum::<u32>(), claims.words()[7]), (7, 0));
+}
+
+#[test]
 fn the_read_only_cache_may_not_read_what_the_kernel_wrote() {
     let kernel = probe(
         "st.global.u32 [%gt], 1;
