@@ -2,6 +2,10 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=shim");
+    let is = |name, value| std::env::var(name).is_ok_and(|found| found == value);
+    if !(is("CARGO_CFG_TARGET_OS", "linux") && is("CARGO_CFG_TARGET_POINTER_WIDTH", "64")) {
+        return;
+    }
 
     let entry_points = include_str!("shim/entry_points.def")
         .lines()

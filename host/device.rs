@@ -7,6 +7,11 @@ use crate::backend::cuda::Platform;
 use crate::backend::{Processor, cpu::Cores};
 use crate::{Precision, Result};
 
+/// Why a build for the CPU alone has no cards.
+#[cfg(not(feature = "cuda"))]
+pub(crate) const WITHOUT_CUDA: &str =
+    "this build has no CUDA, which needs 64-bit Linux and warpmill's `cuda` feature";
+
 /// The CPU, or one CUDA card. Clones are cheap, and name the same device.
 ///
 /// ```
@@ -47,9 +52,7 @@ impl Device {
         #[cfg(feature = "cuda")]
         return Ok(Self(Processor::Cuda(Platform::system()?.open(ordinal)?)));
         #[cfg(not(feature = "cuda"))]
-        Err(crate::Error::unavailable(format!(
-            "cannot use GPU {ordinal}: warpmill was built without its `cuda` feature"
-        )))
+        Err(crate::Error::unavailable(format!("cannot use GPU {ordinal}: {WITHOUT_CUDA}")))
     }
 
     /// The number of CUDA cards: zero where there is no driver. [`Self::cuda`] says why.

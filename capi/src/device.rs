@@ -60,7 +60,9 @@ pub unsafe extern "C" fn warpmill_device_simulated(
         #[cfg(feature = "sim")]
         return Ok(warpmill::sim::Simulator::new([card])?.device(0)?.into());
         #[cfg(not(feature = "sim"))]
-        Err(warpmill::Error::invalid(format!("cannot simulate {card} without the `sim` feature")))
+        Err(warpmill::Error::invalid(format!(
+            "cannot simulate {card}: that needs 64-bit Linux and a build with the `sim` feature"
+        )))
     })
 }
 

@@ -89,7 +89,7 @@ impl DeviceOptions {
             Err(error) => bail!(Usage(format!("--simulate: {error}"))),
         };
         #[cfg(not(feature = "sim"))]
-        bail!("cannot simulate: warpmill was built without its `sim` feature")
+        bail!("cannot simulate: that needs 64-bit Linux and a build with the `sim` feature")
     }
 }
 

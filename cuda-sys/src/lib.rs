@@ -3,6 +3,10 @@
 //! Linking this crate gives cust the driver's entry points without a dependency on
 //! `libcuda.so.1`, so one binary starts with or without a driver. A crate that calls nothing
 //! here must still name it: `use warpmill_cuda_sys as _;`.
+//!
+//! It is empty on any system but 64-bit Linux.
+
+#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
 mod codes;
 pub mod cublas;

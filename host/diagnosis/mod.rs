@@ -104,7 +104,7 @@ impl Diagnosis {
         #[cfg(feature = "cuda")]
         let cuda = Cuda::examine(crate::backend::cuda::Platform::system());
         #[cfg(not(feature = "cuda"))]
-        let cuda = Cuda::without_driver("warpmill was built without its `cuda` feature".into());
+        let cuda = Cuda::without_driver(crate::device::WITHOUT_CUDA.into());
         Self::with(cpu, cuda)
     }
 

@@ -15,7 +15,9 @@ impl Display for Diagnosis {
         let isa = cpu.isa.as_deref().unwrap_or("none");
         row(f, "vector units", format_args!("{isa} in use, of {}", listed(&cpu.isas)))?;
         row(f, "threads", format_args!("{} on {} cores", cpu.threads, cpu.cores))?;
-        row(f, "memory", format_args!("{} free", gibibytes(cpu.free_bytes)))?;
+        if cpu.free_bytes < usize::MAX {
+            row(f, "memory", format_args!("{} free", gibibytes(cpu.free_bytes)))?;
+        }
 
         match (cuda.version.clone().map(cuda_version), &system.driver_release) {
             (Ok(version), _) if cuda.simulated => writeln!(f, "Driver: simulated, CUDA {version}"),

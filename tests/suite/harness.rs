@@ -39,15 +39,16 @@ pub enum Target {
 }
 
 /// Every set of CPU kernels, every architecture, and a real card.
-pub const EVERYWHERE: &[Target] = &[AVX512, AVX2, PORTABLE, TITANX, GTX1080, A100, H100, Gpu];
+pub const EVERYWHERE: &[Target] = &[AVX512, AVX2, NEON, PORTABLE, TITANX, GTX1080, A100, H100, Gpu];
 /// The same with one simulated card, for what the architecture has no bearing on.
-pub const EACH_BACKEND: &[Target] = &[AVX512, AVX2, PORTABLE, H100, Gpu];
-pub const CPUS: &[Target] = &[AVX512, AVX2, PORTABLE];
+pub const EACH_BACKEND: &[Target] = &[AVX512, AVX2, NEON, PORTABLE, H100, Gpu];
+pub const CPUS: &[Target] = &[AVX512, AVX2, NEON, PORTABLE];
 pub const CARDS: &[Target] = &[H100, Gpu];
 pub const TENSOR_CORES: &[Target] = &[A100, H100, Gpu];
 
 pub const AVX512: Target = Cpu("avx512");
 pub const AVX2: Target = Cpu("avx2");
+pub const NEON: Target = Cpu("neon");
 pub const PORTABLE: Target = Cpu("portable");
 pub const TITANX: Target = Simulated("titanx");
 pub const GTX1080: Target = Simulated("gtx1080");

@@ -4,7 +4,7 @@ use warpmill::selftest::parts::{families, run_family};
 use warpmill::selftest::{self, Check};
 
 use crate::harness::{
-    A100, AVX2, AVX512, GTX1080, H100, On, Outcome, PORTABLE, Suite, TITANX, Target,
+    A100, AVX2, AVX512, GTX1080, H100, NEON, On, Outcome, PORTABLE, Suite, TITANX, Target,
 };
 
 /// Each module that ships: its name, its oldest architecture and its PTX.
@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
         // A forced tiling is the same work on every card of a kind, and none on the CPU.
         let targets: &[Target] = match family {
             "tiles" => &[TITANX, Target::Gpu],
-            _ => &[AVX512, AVX2, PORTABLE, TITANX, GTX1080, A100, Target::Gpu],
+            _ => &[AVX512, AVX2, NEON, PORTABLE, TITANX, GTX1080, A100, Target::Gpu],
         };
         suite.named(&format!("selftest::{family}"), targets, move |on| {
             assert_all_pass(&run_family(&on.device, index)?);

@@ -6,6 +6,7 @@ use std::fs::read_to_string;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::other_systems;
 use crate::backend::out_of_memory;
 use crate::{Error, Result};
 
@@ -120,7 +121,7 @@ fn physical_room(root: &Path) -> usize {
         let group = Path::new(group.trim_start_matches('/'));
         group.ancestors().filter_map(|level| version.room(&mount.join(level))).min()
     });
-    limits.chain(machine).min().unwrap_or(usize::MAX)
+    limits.chain(machine.or_else(other_systems::free_bytes)).min().unwrap_or(usize::MAX)
 }
 
 /// The names that one version of cgroups uses.

@@ -13,6 +13,7 @@ mod memory;
 mod network;
 mod operands;
 mod optimize;
+mod other_systems;
 mod scale_add;
 mod vector;
 

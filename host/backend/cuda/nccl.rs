@@ -75,7 +75,7 @@ impl Clique {
         // SAFETY: the call writes one id.
         let mut call = || unsafe { (nccl.functions.ncclGetUniqueId)(&mut id) };
         context.bound(|| check(&nccl, "ncclGetUniqueId", call()))?;
-        Ok(id.internal.map(|byte| byte as u8))
+        Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
     }
 
     /// One card's part in a clique of `ranks` processes. It waits for them all.

@@ -146,7 +146,12 @@ impl Results {
 
 /// Locks the folder, where the system can lock one.
 fn lock(folder: &Path) -> Result<Option<File>> {
-    let Ok(handle) = File::open(folder) else { return Ok(None) };
+    // Windows locks only files.
+    let handle = match cfg!(windows) {
+        true => File::options().read(true).append(true).create(true).open(folder.join(".lock")),
+        false => File::open(folder),
+    };
+    let Ok(handle) = handle else { return Ok(None) };
     if let Err(TryLockError::WouldBlock) = handle.try_lock() {
         bail!("another run is writing to {}; give this one its own --out", folder.display());
     }

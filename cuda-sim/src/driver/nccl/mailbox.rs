@@ -1,7 +1,6 @@
 //! How ranks in different processes of one host meet: through files in a temporary directory.
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, io, process};
 
@@ -27,7 +26,10 @@ fn broken(error: io::Error) -> Failure {
 impl Mailbox {
     pub fn open(key: usize, ranks: usize) -> Result<Self> {
         let directory = env::temp_dir().join(format!("cuda-sim-nccl-{key:016x}"));
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(broken)?;
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(&directory).map_err(broken)?;
         Ok(Self { directory, ranks })
     }
 

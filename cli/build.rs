@@ -1,0 +1,12 @@
+//! Sets `cfg(cuda)` and `cfg(sim)` as the library's build script does.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(cuda, sim)");
+    if std::env::var_os("DEP_WARPMILL_CPU_ONLY").is_none() {
+        println!("cargo::rustc-cfg=cuda");
+        if cfg!(feature = "sim") {
+            println!("cargo::rustc-cfg=sim");
+        }
+    }
+}
