@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use crate::backend::cuda::Platform;
 use crate::backend::{Processor, cpu::Cores};
 use crate::{Precision, Result};
 
 /// Why a build for the CPU alone has no cards.
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(cuda))]
 pub(crate) const WITHOUT_CUDA: &str =
     "this build has no CUDA, which needs 64-bit Linux and warpmill's `cuda` feature";
 
@@ -49,17 +49,17 @@ impl Device {
 
     /// The CUDA card numbered `ordinal`, counting those that `CUDA_VISIBLE_DEVICES` shows.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         return Ok(Self(Processor::Cuda(Platform::system()?.open(ordinal)?)));
-        #[cfg(not(feature = "cuda"))]
+        #[cfg(not(cuda))]
         Err(crate::Error::unavailable(format!("cannot use GPU {ordinal}: {WITHOUT_CUDA}")))
     }
 
     /// The number of CUDA cards: zero where there is no driver. [`Self::cuda`] says why.
     pub fn cuda_count() -> usize {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         return Platform::system().and_then(|platform| platform.count()).unwrap_or(0);
-        #[cfg(not(feature = "cuda"))]
+        #[cfg(not(cuda))]
         0
     }
 
@@ -79,14 +79,14 @@ impl Device {
     /// warnings.iter().for_each(|warning| eprintln!("using {device}, because {warning}"));
     /// ```
     pub fn best_with_warnings() -> (Self, Vec<crate::Error>) {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         let (card, warnings) = match Platform::system_if_present() {
             Ok(platform) => platform.map(|platform| platform.open_fastest()).unwrap_or_default(),
             Err(error) => (None, vec![error]),
         };
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         return (card.map_or_else(Self::cpu, |card| Self(Processor::Cuda(card))), warnings);
-        #[cfg(not(feature = "cuda"))]
+        #[cfg(not(cuda))]
         (Self::cpu(), Vec::new())
     }
 
@@ -99,7 +99,7 @@ impl Device {
     pub fn is_simulated(&self) -> bool {
         match &self.0 {
             Processor::Cpu(_) => false,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Processor::Cuda(context) => context.platform.is_simulated(),
         }
     }

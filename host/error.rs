@@ -127,7 +127,7 @@ impl Error {
     }
 
     /// Adds what else is known about a driver's failure.
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     pub(crate) fn with_driver_detail(mut self, detail: &str) -> Self {
         if let ErrorKind::Driver { description, .. } = &mut self.0.kind
             && !description.contains(detail)

@@ -42,12 +42,12 @@ pub mod ops;
 mod optim;
 pub mod parallel;
 pub mod selftest;
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 pub mod sim;
 pub mod store;
 mod stream;
 pub mod train;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub mod tune;
 
 pub use backend::command::{Engine, Precision};

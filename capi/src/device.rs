@@ -57,9 +57,9 @@ pub unsafe extern "C" fn warpmill_device_simulated(
     create(out, || {
         // SAFETY: the header's contract.
         let card = unsafe { text("card", card) }?;
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         return Ok(warpmill::sim::Simulator::new([card])?.device(0)?.into());
-        #[cfg(not(feature = "sim"))]
+        #[cfg(not(sim))]
         Err(warpmill::Error::invalid(format!(
             "cannot simulate {card}: that needs 64-bit Linux and a build with the `sim` feature"
         )))

@@ -83,12 +83,12 @@ impl DeviceOptions {
         if self.simulate.is_empty() {
             return Ok(Driver::System);
         }
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         return match warpmill::sim::Simulator::visible(&self.simulate) {
             Ok(simulator) => Ok(Driver::Simulated(simulator)),
             Err(error) => bail!(Usage(format!("--simulate: {error}"))),
         };
-        #[cfg(not(feature = "sim"))]
+        #[cfg(not(sim))]
         bail!("cannot simulate: that needs 64-bit Linux and a build with the `sim` feature")
     }
 }
@@ -96,7 +96,7 @@ impl DeviceOptions {
 /// The machine's CUDA driver, or the simulator's.
 pub enum Driver {
     System,
-    #[cfg(feature = "sim")]
+    #[cfg(sim)]
     Simulated(warpmill::sim::Simulator),
 }
 
@@ -105,7 +105,7 @@ impl Driver {
         Ok(match self {
             Self::System => Device::cuda(ordinal)
                 .map_err(|error| anyhow!("{error}. See `warpmill doctor`, or say `--gpu -1`"))?,
-            #[cfg(feature = "sim")]
+            #[cfg(sim)]
             Self::Simulated(simulator) => simulator.device(ordinal)?,
         })
     }
@@ -113,7 +113,7 @@ impl Driver {
     pub fn count(&self) -> Result<usize> {
         Ok(match self {
             Self::System => Device::cuda_count(),
-            #[cfg(feature = "sim")]
+            #[cfg(sim)]
             Self::Simulated(simulator) => simulator.devices()?.len(),
         })
     }
@@ -122,7 +122,7 @@ impl Driver {
     pub fn best_card(&self) -> Result<Option<Device>> {
         let (best, warnings) = match self {
             Self::System => Device::best_with_warnings(),
-            #[cfg(feature = "sim")]
+            #[cfg(sim)]
             Self::Simulated(simulator) => simulator.best_with_warnings()?,
         };
         let card = best.ordinal().map(|_| best);

@@ -7,17 +7,17 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use super::cpu;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::cuda::{self, Context, History};
 use super::stamp::WriteStamp;
 use crate::Result;
 
 /// Without CUDA, work has always ended by the time its call returns.
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(cuda))]
 #[derive(Default)]
 pub(crate) struct History;
 
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(cuda))]
 impl History {
     pub fn wait_for_write(&self) -> Result<()> {
         Ok(())
@@ -35,9 +35,9 @@ pub(crate) enum Place {
     /// The CPU device's stand-in for pinned memory.
     Staging,
     /// Host memory that every card of this context's driver can copy to and from asynchronously.
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Pinned(Arc<Context>),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Card(Arc<Context>),
 }
 
@@ -45,7 +45,7 @@ impl Place {
     /// The number of the card whose memory this is.
     pub fn ordinal(&self) -> Option<usize> {
         match self {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Card(context) => Some(context.card.ordinal),
             _ => None,
         }
@@ -55,7 +55,7 @@ impl Place {
     pub fn is_staging(&self) -> bool {
         match self {
             Self::Staging => true,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Pinned(_) => true,
             _ => false,
         }
@@ -66,9 +66,9 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host | Self::Staging => f.write_str("host memory"),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Pinned(_) => f.write_str("pinned host memory"),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Card(context) => write!(f, "the memory of {context}"),
         }
     }
@@ -85,7 +85,7 @@ pub(crate) struct Allocation {
     history: RwLock<History>,
     _owner: Box<dyn Send + Sync>,
     /// A card's memory that a later buffer can reuse.
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     block: Option<cuda::Block>,
     /// Whether the address has left the library, so that `history` may not know all the work.
     lent: AtomicBool,
@@ -97,9 +97,9 @@ impl Allocation {
         let (address, owner) = match &place {
             _ if bytes == 0 => (0, Box::new(()) as Box<dyn Send + Sync>),
             Place::Host | Place::Staging => cpu::allocate(bytes)?,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Place::Pinned(context) => cuda::allocate_pinned(context, bytes)?,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Place::Card(context) => cuda::allocate(context, bytes)?,
         };
         Ok(Self::adopt(place, address, owner))
@@ -119,7 +119,7 @@ impl Allocation {
             stamp: WriteStamp::default(),
             history: RwLock::default(),
             _owner: owner,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             block: None,
             lent: AtomicBool::new(false),
         }
@@ -153,7 +153,7 @@ impl Allocation {
     }
 }
 
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(block) = self.block.take_if(|_| !*self.lent.get_mut()) {
@@ -169,7 +169,7 @@ impl super::Queue {
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
         match self {
             Self::Cpu(_) => Allocation::new(Place::Host, bytes),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => {
                 let place = Place::Card(cuda.context().clone());
                 if bytes == 0 {
@@ -192,7 +192,7 @@ pub(crate) struct Access<'a> {
 }
 
 /// The locked history of an operation's guarded allocation, and whether the operation writes it.
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub(super) type Locked<'a> = (RwLockWriteGuard<'a, History>, bool);
 
 /// A guarded allocation that the host is working on. Threads that only read it do not take turns.
@@ -203,7 +203,7 @@ pub(super) enum Held<'a> {
 }
 
 /// Locks the histories of the guarded allocations, for work that is queued and noted in them.
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub(super) fn lock_all<'a, const N: usize>(
     accesses: impl Iterator<Item = Access<'a>>,
 ) -> SmallVec<[Locked<'a>; N]> {

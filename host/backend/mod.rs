@@ -4,7 +4,7 @@ mod allocation;
 pub(crate) mod command;
 mod communicator;
 pub(crate) mod cpu;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub(crate) mod cuda;
 mod link;
 mod moment;

@@ -1,17 +1,17 @@
 //! A point in a queue's work, on either backend.
 
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::cuda::Mark;
 use crate::Result;
 
 #[derive(Clone)]
 pub(crate) enum Moment {
     Past(Instant),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Queued(Arc<Mark>),
 }
 
@@ -19,7 +19,7 @@ impl Moment {
     pub fn is_past(&self) -> Result<bool> {
         match self {
             Self::Past(_) => Ok(true),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Queued(mark) => mark.is_past(),
         }
     }
@@ -27,7 +27,7 @@ impl Moment {
     pub fn wait(&self) -> Result<()> {
         match self {
             Self::Past(_) => Ok(()),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Queued(mark) => mark.wait(),
         }
     }
@@ -36,11 +36,11 @@ impl Moment {
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
         match (self, earlier) {
             (Self::Past(end), Self::Past(start)) => Ok(end.saturating_duration_since(*start)),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Queued(end), Self::Queued(start)) if end.shares_clock_with(start) => {
                 end.since(start)
             }
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             _ => Err(crate::Error::invalid("the events are on different devices' clocks")),
         }
     }

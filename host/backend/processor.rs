@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::command::{Layout, NetworkShape, Precision};
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::cuda::{self, Context, Cuda};
 use super::{Link, Place, Queue, cpu};
 use crate::{Error, Result};
@@ -13,7 +13,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) enum Processor {
     Cpu(Arc<cpu::Cores>),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Cuda(Arc<Context>),
 }
 
@@ -21,7 +21,7 @@ impl Processor {
     pub fn queue(&self) -> Result<Queue> {
         Ok(match self {
             Self::Cpu(cores) => Queue::Cpu(cpu::Cpu::new(cores)?),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => Queue::Cuda(Cuda::new(context)?),
         })
     }
@@ -34,7 +34,7 @@ impl Processor {
         match self {
             Self::Cpu(_) if raw.is_null() => Ok((self.clone(), self.queue()?)),
             Self::Cpu(_) => Err(Error::invalid("the CPU cannot run a CUDA stream")),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => {
                 // SAFETY: passed on from the caller.
                 let cuda = unsafe { Cuda::borrow(context, raw.cast()) }?;
@@ -47,7 +47,7 @@ impl Processor {
     pub fn place(&self) -> Place {
         match self {
             Self::Cpu(_) => Place::Host,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => Place::Card(context.clone()),
         }
     }
@@ -56,7 +56,7 @@ impl Processor {
     pub fn staging_place(&self) -> Place {
         match self {
             Self::Cpu(_) => Place::Staging,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => Place::Pinned(context.clone()),
         }
     }
@@ -65,11 +65,11 @@ impl Processor {
     pub fn computes_in(&self, place: &Place) -> bool {
         match (self, place) {
             (Self::Cpu(_), Place::Host | Place::Staging) => true,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cpu(_), Place::Pinned(_)) => true,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cuda(ours), Place::Card(theirs)) => Arc::ptr_eq(ours, theirs),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             _ => false,
         }
     }
@@ -77,9 +77,9 @@ impl Processor {
     /// Whether this device can copy between its own memory and `place`.
     pub fn copies_with(&self, place: &Place) -> bool {
         match (self, place) {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cuda(_), Place::Host | Place::Staging) => true,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cuda(ours), Place::Pinned(theirs) | Place::Card(theirs)) => {
                 ours.shares_driver_with(theirs)
             }
@@ -91,7 +91,7 @@ impl Processor {
     pub fn link_to(&self, other: &Self) -> Result<Link> {
         match (self, other) {
             _ if self.computes_in(&other.place()) => Ok(Link::Direct),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cuda(ours), Self::Cuda(theirs)) if ours.shares_driver_with(theirs) => {
                 cuda::link(ours, theirs)
             }
@@ -100,7 +100,7 @@ impl Processor {
     }
 
     /// The card's context, or `None` for the CPU.
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     pub fn context(&self) -> Option<&Arc<Context>> {
         match self {
             Self::Cpu(_) => None,
@@ -112,7 +112,7 @@ impl Processor {
     pub fn check_alive(&self) -> Result<()> {
         match self {
             Self::Cpu(_) => Ok(()),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => context.check_alive(),
         }
     }
@@ -121,7 +121,7 @@ impl Processor {
     pub fn peak_flops(&self) -> Option<f64> {
         match self {
             Self::Cpu(_) => None,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => Some(context.card.peak_flops()),
         }
     }
@@ -130,7 +130,7 @@ impl Processor {
     pub fn family(&self) -> Result<&'static str> {
         match self {
             Self::Cpu(cores) => Ok(cores.isa()?.name()),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(_) => Ok("cuda"),
         }
     }
@@ -139,7 +139,7 @@ impl Processor {
     pub fn free_memory(&self) -> Result<usize> {
         match self {
             Self::Cpu(_) => Ok(cpu::available_memory()),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => Ok(cuda::free_memory(context)? + context.cached_memory()),
         }
     }
@@ -148,13 +148,13 @@ impl Processor {
     pub fn cached_memory(&self) -> usize {
         match self {
             Self::Cpu(_) => 0,
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => context.cached_memory(),
         }
     }
 
     pub fn release_cached_memory(&self) {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         if let Self::Cuda(context) = self {
             context.release_cached_memory();
         }
@@ -164,7 +164,7 @@ impl Processor {
     pub fn tilings(&self) -> Vec<String> {
         match self {
             Self::Cpu(_) => Vec::new(),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(_) => {
                 use cuda::{Algorithm, Tiling};
                 Tiling::all_kinds().map(|tiling| Algorithm::Tiles(tiling).to_string()).collect()
@@ -173,9 +173,9 @@ impl Processor {
     }
 
     /// Makes every stream's products take the one of [`Self::tilings`] with this index, or none.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    #[cfg_attr(not(cuda), expect(unused_variables))]
     pub fn force_tiling(&self, index: Option<usize>) {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         if let Self::Cuda(context) = self {
             let tiling = index.and_then(|index| cuda::Tiling::all_kinds().nth(index));
             super::lock(&context.tuning).forced = tiling;
@@ -184,7 +184,7 @@ impl Processor {
 
     pub fn supports(&self, precision: Precision) -> bool {
         match self {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) if context.card.has_tensor_cores() => true,
             _ => precision == Precision::F32,
         }
@@ -194,7 +194,7 @@ impl Processor {
     pub fn fuses(&self, shape: &NetworkShape<'_>) -> bool {
         match self {
             Self::Cpu(cores) => cpu::fuses(cores, shape),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => cuda::fuses(&context.card, shape),
         }
     }
@@ -203,7 +203,7 @@ impl Processor {
     pub fn layout(&self, inputs: usize, outputs: usize, bias: bool) -> Layout {
         let panel = match self {
             Self::Cpu(cores) => cpu::panel_width(cores, outputs),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(_) => cuda::panel_width(outputs),
         };
         Layout { inputs, outputs, panel, bias }
@@ -214,7 +214,7 @@ impl fmt::Display for Processor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cpu(cores) => cores.fmt(f),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(context) => context.fmt(f),
         }
     }

@@ -6,11 +6,11 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::allocation::hold_all;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::allocation::lock_all;
 use super::command::{Command, Execute};
 use super::cpu::Cpu;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::cuda::{self, Cuda};
 use super::{Access, Activity, Moment};
 use crate::Result;
@@ -20,20 +20,20 @@ const BUFFERS: usize = 128;
 
 pub(crate) enum Queue {
     Cpu(Cpu),
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Cuda(Cuda),
 }
 
 /// Commands made ready to be replayed on one queue.
 pub(crate) struct Recording {
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     graph: Option<cuda::Graph>,
     commands: Vec<Box<dyn Command>>,
 }
 
 /// Commands of a recording that need only its first `fork` to have ended, and not all before them.
 /// A card runs them beside the others. The CPU runs every command in its turn.
-#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+#[cfg_attr(not(cuda), expect(dead_code))]
 pub(crate) struct SideBranch {
     pub fork: usize,
     pub commands: Range<usize>,
@@ -64,7 +64,7 @@ impl Queue {
                     unsafe { Execute::<Cpu>::execute(command, cpu) }
                 })
             }
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => {
                 let locked = &mut lock_all::<BUFFERS>(accesses.clone());
                 admit(accesses, check)?;
@@ -75,14 +75,14 @@ impl Queue {
     }
 
     /// Prepares `commands` for [`Self::replay`] without running them. `branches` are in order.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    #[cfg_attr(not(cuda), expect(unused_variables))]
     pub fn record(
         &mut self,
         commands: Vec<Box<dyn Command>>,
         branches: &[SideBranch],
     ) -> Result<Recording> {
         Ok(Recording {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             graph: match self {
                 Self::Cuda(cuda) if !commands.is_empty() => {
                     Some(cuda.capture(&commands, branches)?)
@@ -103,7 +103,7 @@ impl Queue {
         check: impl FnOnce() -> Result<()>,
         recording: &Recording,
     ) -> Result<()> {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         if let (Self::Cuda(cuda), Some(graph)) = (&mut *self, &recording.graph) {
             let locked = &mut lock_all::<BUFFERS>(accesses.clone());
             admit(accesses, check)?;
@@ -117,7 +117,7 @@ impl Queue {
     pub fn synchronize(&mut self) -> Result<()> {
         match self {
             Self::Cpu(_) => Ok(()),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => cuda.synchronize_checked(),
         }
     }
@@ -126,7 +126,7 @@ impl Queue {
     pub fn now(&mut self) -> Result<Moment> {
         match self {
             Self::Cpu(_) => Ok(Moment::Past(Instant::now())),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => cuda.timed_mark().map(Moment::Queued),
         }
     }
@@ -134,7 +134,7 @@ impl Queue {
     /// Makes later work start after `moment`.
     pub fn wait_for(&mut self, moment: &Moment) -> Result<()> {
         match (self, moment) {
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             (Self::Cuda(cuda), Moment::Queued(mark)) => cuda.wait_for(mark),
             _ => moment.wait(),
         }
@@ -144,7 +144,7 @@ impl Queue {
     pub fn raw(&self) -> *mut std::ffi::c_void {
         match self {
             Self::Cpu(_) => std::ptr::null_mut(),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => cuda.raw().cast(),
         }
     }
@@ -152,7 +152,7 @@ impl Queue {
     pub fn activity(&self) -> Activity {
         match self {
             Self::Cpu(cpu) => Activity { allocations: super::cpu::allocations(), ..cpu.activity },
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Cuda(cuda) => cuda.context().activity(),
         }
     }

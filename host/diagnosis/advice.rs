@@ -59,7 +59,7 @@ impl Diagnosis {
                 self.cuda.cards.len()
             )),
             (Ok(_), _) => None,
-            (Err(_), _) if !cfg!(feature = "cuda") => {
+            (Err(_), _) if !cfg!(cuda) => {
                 hidden.then(|| "To use the NVIDIA card, build with the `cuda` feature.".into())
             }
             (Err(_), _) if system.driver_release.is_some() => Some(
@@ -170,7 +170,7 @@ impl Library {
     }
 }
 
-#[cfg(all(test, feature = "cuda"))]
+#[cfg(all(test, cuda))]
 mod tests {
     use super::super::{Cuda, System};
     use super::*;

@@ -1,7 +1,7 @@
 //! What a machine has to compute with, and what holds it back.
 
 mod advice;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 mod cuda;
 mod json;
 mod system;
@@ -101,15 +101,15 @@ struct LibraryCopy {
 impl Diagnosis {
     /// Examines this machine. The CPU is described as `cpu` uses it, if that is a CPU device.
     pub fn new(cpu: &Device) -> Self {
-        #[cfg(feature = "cuda")]
+        #[cfg(cuda)]
         let cuda = Cuda::examine(crate::backend::cuda::Platform::system());
-        #[cfg(not(feature = "cuda"))]
+        #[cfg(not(cuda))]
         let cuda = Cuda::without_driver(crate::device::WITHOUT_CUDA.into());
         Self::with(cpu, cuda)
     }
 
     /// The same, with a simulator's cards in place of the real ones.
-    #[cfg(feature = "sim")]
+    #[cfg(sim)]
     pub fn simulated(cpu: &Device, simulator: &crate::sim::Simulator) -> Self {
         Self::with(cpu, Cuda::examine(Ok(simulator.platform.clone())))
     }

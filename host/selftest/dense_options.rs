@@ -325,7 +325,7 @@ fn compare(stream: &Stream, found: &Guarded<f32>, expected: &Table) -> Result<De
     Ok(Deviation::normwise(&found.read(stream)?, &expected.values, TOLERANCE))
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(all(test, sim))]
 mod tests {
     use super::*;
     use crate::backend::cuda::{Algorithm, Problem};

@@ -208,7 +208,7 @@ mod tests {
         assert_eq!(chosen([None; 3], 1), 1);
     }
 
-    #[cfg(feature = "sim")]
+    #[cfg(sim)]
     #[test]
     fn each_plan_is_timed_on_its_own_graph() -> Result<()> {
         let simulator = crate::sim::Simulator::new(["gtx1080"])?;

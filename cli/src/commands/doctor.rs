@@ -17,7 +17,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let cpu = devices.cpu()?;
     let diagnosis = match devices.driver()? {
         Driver::System => Diagnosis::new(&cpu),
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         Driver::Simulated(simulator) => Diagnosis::simulated(&cpu, &simulator),
     };
     if options.json { say!("{}", diagnosis.to_json()) } else { say!("{diagnosis}") }

@@ -5,7 +5,7 @@ mod doctor;
 mod predict;
 mod selftest;
 mod train;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 mod tune;
 
 use anyhow::Result;
@@ -22,7 +22,7 @@ pub enum Command {
     /// Show what this machine has to compute with, and what holds it back
     Doctor(doctor::Options),
     /// Time the ways to compute a network's matrix products on a GPU, and keep the fastest
-    #[cfg(feature = "cuda")]
+    #[cfg(cuda)]
     Tune(tune::Options),
     /// Time a workload, and check its results
     Bench(bench::Options),
@@ -36,7 +36,7 @@ impl Command {
             Self::Train(options) => train::run(options, devices),
             Self::Predict(options) => predict::run(options, devices),
             Self::Doctor(options) => doctor::run(options, devices),
-            #[cfg(feature = "cuda")]
+            #[cfg(cuda)]
             Self::Tune(options) => tune::run(options, devices),
             Self::Bench(options) => bench::run(options, devices),
             Self::Selftest => selftest::run(devices),

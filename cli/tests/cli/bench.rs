@@ -35,7 +35,7 @@ fn a_network_is_timed_in_training_and_in_inference() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "sim"), ignore = "needs the simulator")]
+#[cfg_attr(not(sim), ignore = "needs the simulator")]
 fn a_simulated_card_has_no_time() {
     let [cpu, card] = &objects("interaction --n 9 --simulate gtx1080")[..] else { panic!() };
     assert!(cpu["median_ms"].is_f64() && cpu["simulated"] == false, "{cpu}");

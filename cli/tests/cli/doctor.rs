@@ -26,7 +26,7 @@ fn it_reports_with_or_without_a_driver() {
 }
 
 #[test]
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 fn every_copy_of_a_library_is_listed() {
     let sandbox = Sandbox::new();
     sandbox.write("old/libcublas.so.11", "");
@@ -40,7 +40,7 @@ fn every_copy_of_a_library_is_listed() {
 }
 
 #[test]
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 fn simulated_cards_obey_cuda_visible_devices() {
     let cards = "--simulate titanx,gtx1080,a100";
     let report = report(cards, &Sandbox::new(), "CUDA_VISIBLE_DEVICES", "2,0");

@@ -3,12 +3,12 @@
 mod bench;
 mod doctor;
 mod download;
-#[cfg(all(feature = "cuda", target_os = "linux"))]
+#[cfg(cuda)]
 mod driver;
-#[cfg(all(feature = "mpi", feature = "sim"))]
+#[cfg(all(feature = "mpi", sim))]
 mod mpi;
 mod network;
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 mod parallel;
 mod predict;
 mod pytorch;

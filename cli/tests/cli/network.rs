@@ -115,7 +115,7 @@ fn network_flags_that_cannot_take_effect_are_refused() {
     }
 }
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 #[test]
 fn a_simulated_card_agrees_with_the_cpu_on_an_extended_network_with_weights() {
     let sandbox = with_pets();

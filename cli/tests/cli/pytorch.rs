@@ -28,7 +28,7 @@ fn losses_agree_on_the_cpu() {
     losses_agree("--gpu -1");
 }
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 #[test]
 fn losses_agree_on_a_simulated_card() {
     losses_agree("--simulate gtx1080");

@@ -31,7 +31,7 @@ fn a_resumed_run_has_the_bits_of_one_that_never_stopped() {
     }
 }
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 #[test]
 fn a_run_goes_on_on_another_device() {
     let sandbox = with_pets();

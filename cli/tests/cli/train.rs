@@ -45,7 +45,7 @@ fn a_second_run_keeps_the_first_and_repeats_its_bits() {
     assert!(model == sandbox.read("result/previous-2/model.safetensors"));
 }
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 #[test]
 fn a_simulated_card_says_so_and_agrees_with_the_cpu() {
     let sandbox = Sandbox::new();
@@ -138,9 +138,9 @@ fn a_run_that_cannot_start_is_one_line_and_touches_nothing() {
         ("--data absent.csv", "absent.csv"),
         ("--resume absent", "cannot resume"),
         ("--init result/log.json", "not a safetensors file"),
-        ("--gpu 99", if cfg!(feature = "cuda") { "--gpu -1" } else { "`cuda` feature" }),
+        ("--gpu 99", if cfg!(cuda) { "--gpu -1" } else { "`cuda` feature" }),
     ];
-    if cfg!(feature = "sim") {
+    if cfg!(sim) {
         cases.push(("--simulate gtx1080 --gpu 1", "GPU 1"));
     }
     for (flags, words) in cases {

@@ -3,7 +3,7 @@
 use crate::backend::{Place, Span};
 
 /// Copies between two spans of one length. One of them may be off the stream's device.
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is only one place"))]
+#[cfg_attr(not(cuda), expect(dead_code, reason = "there is only one place"))]
 pub(crate) struct CopyBytes {
     pub from: Span<u8>,
     pub from_place: Place,

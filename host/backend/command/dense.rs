@@ -56,7 +56,7 @@ pub(crate) struct DenseForward {
     pub output: MatrixSpan<f32>,
     /// Receives the activation's slope times the mask, for [`Derivative::Stored`].
     pub slope: Option<MatrixSpan<f32>>,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU has one precision"))]
+    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub precision: Precision,
 }
 
@@ -78,7 +78,7 @@ pub(crate) struct DenseBackward {
     pub input_gradient: Option<InputGradient>,
     /// A frozen layer has none.
     pub sink: Option<GradientSink>,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU has one precision"))]
+    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub precision: Precision,
 }
 

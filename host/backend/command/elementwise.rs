@@ -62,7 +62,7 @@ impl<T> Strided<T> {
     }
 }
 
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no card to run it"))]
+#[cfg_attr(not(cuda), expect(dead_code, reason = "there is no card to run it"))]
 pub(crate) struct Routine<F: Formula<N>, const N: usize> {
     pub formula: F,
     pub on_cpu: cpu::Map<F, N>,

@@ -49,7 +49,7 @@ pub(crate) struct Gemm<T> {
     pub bias: Option<Span<T>>,
     pub activation: Activation,
     /// Ignored for `f64`.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU has one precision"))]
+    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub precision: Precision,
     pub engine: Engine,
     /// The matrices above are the first product's, and their spans cover those of the others.

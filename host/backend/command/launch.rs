@@ -3,7 +3,7 @@
 use warpmill_kernels_gpu::Kernel;
 
 /// Launches `kernel`. Whoever makes one vouches that it touches only the operation's spans.
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no card to run it"))]
+#[cfg_attr(not(cuda), expect(dead_code, reason = "there is no card to run it"))]
 pub(crate) struct Launch<P> {
     pub ptx: &'static str,
     pub kernel: Kernel<P>,

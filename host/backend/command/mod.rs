@@ -46,7 +46,7 @@ pub(crate) use reduce::{Reduce, Results};
 pub(crate) use scale_add::{ScaleAddBackward, ScaleAddForward};
 
 use super::cpu::Cpu;
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 use super::cuda::Cuda;
 use crate::Result;
 
@@ -61,13 +61,13 @@ pub(crate) trait Execute<Backend> {
 }
 
 /// A command that every backend can run, now or from a graph.
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 pub(crate) trait Command: Execute<Cpu> + Execute<Cuda> + Send + Sync + 'static {}
-#[cfg(feature = "cuda")]
+#[cfg(cuda)]
 impl<C: Execute<Cpu> + Execute<Cuda> + Send + Sync + 'static> Command for C {}
 
 /// A command that every backend can run, now or from a graph.
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(cuda))]
 pub(crate) trait Command: Execute<Cpu> + Send + Sync + 'static {}
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(cuda))]
 impl<C: Execute<Cpu> + Send + Sync + 'static> Command for C {}

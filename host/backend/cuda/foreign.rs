@@ -61,7 +61,7 @@ fn current_device() -> Result<cust::device::Device> {
     cust::context::CurrentContext::get_device().check("cuCtxGetDevice")
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(all(test, sim))]
 mod tests {
     use warpmill_cuda_sim::{Card, Machine};
 

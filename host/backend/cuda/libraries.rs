@@ -25,7 +25,7 @@ impl Platform {
 
     /// The first copy of cuBLAS that runs on `card`. Its functions need this platform entered.
     pub fn cublas(&self, card: &Card) -> Result<Cublas> {
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         if let Some(machine) = &self.machine {
             let lookup = machine.cublas().ok_or_else(|| not_simulated("cuBLAS"))?;
             // SAFETY: the stand-in defines each of its names as cublas_v2.h declares it.
@@ -40,7 +40,7 @@ impl Platform {
 
     /// The first copy of NCCL that loads. Its functions need this platform entered.
     pub fn nccl(&self) -> Result<Nccl> {
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         if let Some(machine) = &self.machine {
             let lookup = machine.nccl().ok_or_else(|| not_simulated("NCCL"))?;
             // SAFETY: the stand-in defines each of its names as nccl.h declares it.
@@ -55,7 +55,7 @@ fn unavailable(error: LoadError) -> Error {
     Error::unavailable(error.to_string())
 }
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 fn not_simulated(library: &str) -> Error {
     Error::unavailable(format!("cannot load {library}: the simulated machine has none"))
 }

@@ -315,7 +315,7 @@ fn check(nccl: &Nccl, call: &'static str, code: ncclResult_t) -> Result<()> {
     Err(ErrorKind::Driver { call, code, description: nccl.describe(code) }.into())
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(all(test, sim))]
 mod tests {
     use std::sync::mpsc;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-#[cfg(feature = "sim")]
+#[cfg(sim)]
 use warpmill_cuda_sim::Machine;
 use warpmill_cuda_sys::Driver;
 
@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Platform {
     driver: &'static Driver,
-    #[cfg(feature = "sim")]
+    #[cfg(sim)]
     pub machine: Option<Machine>,
     /// The open contexts, so that opening one twice gives the same device.
     contexts: Mutex<BTreeMap<ContextName, Weak<Context>>>,
@@ -52,7 +52,7 @@ impl Platform {
         }
     }
 
-    #[cfg(feature = "sim")]
+    #[cfg(sim)]
     pub fn simulated(machine: Machine) -> Result<Arc<Self>> {
         // SAFETY: the simulator defines each of its names as cuda.h declares it.
         static SIMULATOR: Driver = unsafe { Driver::from_lookup(warpmill_cuda_sim::lookup) };
@@ -62,7 +62,7 @@ impl Platform {
     fn new(driver: &'static Driver) -> Self {
         Self {
             driver,
-            #[cfg(feature = "sim")]
+            #[cfg(sim)]
             machine: None,
             contexts: Mutex::default(),
         }
@@ -74,16 +74,16 @@ impl Platform {
     }
 
     pub fn is_simulated(&self) -> bool {
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         return self.machine.is_some();
-        #[cfg(not(feature = "sim"))]
+        #[cfg(not(sim))]
         false
     }
 
     /// Runs `calls` with this thread's driver calls going to this platform.
     pub fn entered<R>(&self, calls: impl FnOnce() -> Result<R>) -> Result<R> {
         let _driver = self.driver.enter();
-        #[cfg(feature = "sim")]
+        #[cfg(sim)]
         if let Some(machine) = &self.machine {
             let _machine = machine.enter();
             return calls().map_err(|error| match machine.last_fault() {
