@@ -36,6 +36,12 @@ impl Card {
         Self { memory: bytes, ..self }
     }
 
+    /// The same card with `count` multiprocessors, at least one. Less work then fills it.
+    #[must_use]
+    pub fn with_multiprocessors(self, count: u32) -> Self {
+        Self { multiprocessors: count.max(1), ..self }
+    }
+
     /// The same card sharing the host's memory, of which `page_cache` bytes cache files. Those can
     /// be allocated, but the driver does not report them as free.
     #[must_use]

@@ -132,4 +132,6 @@ pub struct KernelRuns {
     pub runs: u64,
     /// What they did together.
     pub work: KernelCounters,
+    /// The most shared memory that a block had, static and dynamic.
+    pub shared_bytes: usize,
 }

@@ -88,7 +88,7 @@ mod gpu {
             if row < p.input.rows {
                 forward_and_score(&p, row);
             }
-            p.score.advance_cursor();
+            p.score.objective.advance_cursor();
         }
     }
 

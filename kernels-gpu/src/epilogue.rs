@@ -124,7 +124,7 @@ pub struct StepSource {
 
 #[cfg(target_arch = "nvptx64")]
 #[allow(unused_imports, reason = "not every module has an epilogue")]
-pub(crate) use gpu::Epilogue;
+pub(crate) use gpu::{Epilogue, activate};
 
 #[cfg(target_arch = "nvptx64")]
 mod gpu {
@@ -204,7 +204,7 @@ mod gpu {
     /// The values and the slopes. All but the cheapest functions go through a real loop, so that a
     /// kernel holds one copy of their polynomials and not four.
     #[inline(always)]
-    fn activate<T: Real>(activation: Activation, x: Quad<T>) -> (Quad<T>, Quad<T>) {
+    pub(crate) fn activate<T: Real>(activation: Activation, x: Quad<T>) -> (Quad<T>, Quad<T>) {
         let cheap = |activation: Activation| {
             let y = x.map(|x| activation.apply(x));
             (y, y.map(|y| activation.slope_from_output(y)))

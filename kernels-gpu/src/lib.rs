@@ -56,8 +56,24 @@ pub mod gemv;
 pub mod indices;
 #[cfg(any(not(ptx_module), ptx_module = "layer_norm"))]
 pub mod layer_norm;
-#[cfg(any(not(ptx_module), ptx_module = "loss", ptx_module = "dense"))]
+#[cfg(any(
+    not(ptx_module),
+    ptx_module = "loss",
+    ptx_module = "dense",
+    ptx_module = "network_f32",
+    ptx_module = "network_tf32",
+    ptx_module = "network_bf16",
+    ptx_module = "network_sums",
+))]
 pub mod loss;
+#[cfg(any(
+    not(ptx_module),
+    ptx_module = "network_f32",
+    ptx_module = "network_tf32",
+    ptx_module = "network_bf16",
+    ptx_module = "network_sums",
+))]
+pub mod network;
 #[cfg(any(not(ptx_module), ptx_module = "optimize"))]
 pub mod optimize;
 #[cfg(any(not(ptx_module), ptx_module = "reduce"))]
@@ -105,6 +121,10 @@ pub const MODULES: &[Module] = &[
     gemv::MODULE,
     layer_norm::MODULE,
     loss::MODULE,
+    network::bf16::MODULE,
+    network::single::MODULE,
+    network::sums::MODULE,
+    network::tf32::MODULE,
     optimize::MODULE,
     reduce::MODULE,
     scale_add::MODULE,

@@ -1,7 +1,7 @@
 //! Loss, accuracy and the loss's gradient.
 //!
-//! A warp takes a row, and its lanes take the columns in turn. Each row adds to totals of its own,
-//! so no sum crosses warps and none needs an atomic.
+//! A warp or a part of one takes a row, and its lanes take the columns in turn. Each row adds to
+//! totals of its own, so no sum crosses warps and none needs an atomic.
 
 use warpmill_formulas::Criterion;
 
@@ -31,15 +31,23 @@ pub struct Targets {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Params {
-    /// The loss and its settings.
-    pub criterion: Criterion,
     /// The network's outputs, with at least one column.
     pub outputs: Matrix<f32>,
-    /// What they should be.
-    pub targets: Targets,
     /// Receives the gradient of the mean loss, unless it is absent.
     pub gradient: Matrix<f32>,
-    /// The factor that makes that a mean, if `divisor` is null.
+    /// What they are scored against.
+    pub objective: Objective,
+}
+
+/// What outputs are scored against, and where the scores go.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Objective {
+    /// The loss and its settings.
+    pub criterion: Criterion,
+    /// What the outputs should be.
+    pub targets: Targets,
+    /// The factor that makes the loss a mean, if `divisor` is null.
     pub gradient_scale: f32,
     /// Null, or the sum of weights that the loss is a mean over.
     pub divisor: Global<f64>,
@@ -71,15 +79,19 @@ crate::kernels! {
 }
 
 #[cfg(target_arch = "nvptx64")]
+#[allow(unused_imports, reason = "only whole networks use it")]
+pub(crate) use gpu::ScoredRow;
+
+#[cfg(target_arch = "nvptx64")]
 mod gpu {
     use warpmill_formulas::math::exp;
     use warpmill_formulas::weighting::{Mean, RowWeight, TOTALS, binary_class_weight};
     use warpmill_formulas::{Loss, Softmax};
 
-    use super::{Params, ROWS, SumWeights, Targets};
+    use super::{Objective, Params, ROWS, SumWeights, Targets};
     use crate::device::block::Reducer;
     use crate::device::thread;
-    use crate::device::warp::{WARP_SIZE, lane_id, warp_reduce};
+    use crate::device::warp::{WARP_SIZE, lane_id, reduce_groups};
 
     #[inline(always)]
     pub unsafe fn sum_weights(SumWeights { targets, sum }: SumWeights) {
@@ -102,7 +114,7 @@ mod gpu {
         let row = thread::block_idx_x() * ROWS + thread::thread_idx_x() / WARP_SIZE;
         // SAFETY: the launch vouches for the operands, and the row is this whole warp's.
         unsafe {
-            p.advance_cursor();
+            p.objective.advance_cursor();
             if row < p.outputs.rows {
                 p.score_row(row, |col| p.outputs.at(row, col).read());
             }
@@ -147,6 +159,38 @@ mod gpu {
     }
 
     impl Params {
+        /// Scores `row`. Lane `l` asks `output` for columns `l`, `l + 32`, ...
+        ///
+        /// # Safety
+        /// The operands are live, and one whole warp makes this call for the row.
+        #[inline(always)]
+        pub(crate) unsafe fn score_row(&self, row: u32, output: impl Fn(u32) -> f32) {
+            let scored =
+                ScoredRow { row, source: row, width: self.outputs.cols, is_padding: false };
+            // SAFETY: the caller's promise, and each element of the gradient is one lane's.
+            unsafe {
+                self.objective.score::<WARP_SIZE>(scored, output, |col, gradient| {
+                    if self.gradient.rows > 0 {
+                        self.gradient.at(row, col).write(gradient);
+                    }
+                });
+            }
+        }
+    }
+
+    /// A row of outputs.
+    #[derive(Clone, Copy)]
+    pub(crate) struct ScoredRow {
+        /// Its number in the batch, and so among the totals.
+        pub row: u32,
+        /// Its row of the targets and their weights.
+        pub source: u32,
+        pub width: u32,
+        /// Whether it only keeps its warp whole. It then has no totals, and a gradient of zero.
+        pub is_padding: bool,
+    }
+
+    impl Objective {
         /// The first block's last thread does it, while the first warp may still be scoring.
         ///
         /// # Safety
@@ -160,21 +204,27 @@ mod gpu {
             }
         }
 
-        /// Scores `row`. Lane `l` asks `output` for columns `l`, `l + 32`, ...
+        /// Scores a row with a group of `LANES` neighbours. The group's lane `l` asks `output` for
+        /// columns `l`, `l + LANES`, ..., and gives `store` the gradient of each after its last use.
         ///
         /// # Safety
-        /// The operands are live, and one whole warp makes this call for the row.
+        /// The operands are live, a whole warp makes this call, and no other group has the row.
         #[inline(always)]
-        pub(crate) unsafe fn score_row(&self, row: u32, output: impl Fn(u32) -> f32) {
-            let width = self.outputs.cols;
+        pub(crate) unsafe fn score<const LANES: u32>(
+            &self,
+            scored: ScoredRow,
+            output: impl Fn(u32) -> f32,
+            store: impl Fn(u32, f32),
+        ) {
+            const { assert!(LANES >= TOTALS as u32) };
+            let (ScoredRow { row, source, width, is_padding }, lane) = (scored, lane_id() % LANES);
             let columns = || {
-                let columns =
-                    thread::strided(lane_id() as usize, width as usize, WARP_SIZE as usize);
+                let columns = thread::strided(lane as usize, width as usize, LANES as usize);
                 columns.map(|col| (col as u32, output(col as u32)))
             };
             // The first lanes keep one of the row's totals each. Their loads start early.
-            let total = (lane_id() < TOTALS as u32)
-                .then(|| self.totals.add(TOTALS * row as usize + lane_id() as usize));
+            let total = ((lane < TOTALS as u32) & !is_padding)
+                .then(|| self.totals.add(TOTALS * row as usize + lane as usize));
             // SAFETY: the total is this lane's, and nothing writes the other operands.
             let (before, weight, class_weight, mean) = unsafe {
                 let mean = match self.divisor.is_null() {
@@ -182,35 +232,33 @@ mod gpu {
                     false => Mean::Divisor(self.divisor.read()),
                 };
                 let before = total.map_or(0.0, |total| total.read());
-                (before, self.targets.row_weight(row), self.targets.class_weight_of_row(row), mean)
+                let targets = &self.targets;
+                (before, targets.row_weight(source), targets.class_weight_of_row(source), mean)
             };
-            let scale = weight.gradient_scale(mean);
-            let store_gradient = |col, gradient: f32| {
-                if self.gradient.rows > 0 {
-                    let scaled = if scale == 0.0 { 0.0 } else { gradient * scale };
-                    // SAFETY: the element is this lane's.
-                    unsafe { self.gradient.at(row, col).write(scaled) }
-                }
-            };
+            let scale = if is_padding { 0.0 } else { weight.gradient_scale(mean) };
+            let store_gradient =
+                |col, gradient: f32| store(col, if scale == 0.0 { 0.0 } else { gradient * scale });
 
             let (loss, hit) = if self.criterion.loss == Loss::CrossEntropy {
                 // SAFETY: the caller's promise.
-                unsafe { self.cross_entropy(row, class_weight, columns, store_gradient) }
+                unsafe {
+                    self.cross_entropy::<LANES, _>(scored, class_weight, columns, store_gradient)
+                }
             } else {
                 let mut sums = (0.0, 0.0);
                 for (col, output) in columns() {
                     // SAFETY: there is a target for each output.
-                    let target = unsafe { self.targets.values.at(row, col).read() };
+                    let target = unsafe { self.targets.values.at(source, col).read() };
                     let term = self.criterion.term(output, target);
                     store_gradient(col, term.gradient / width as f32 * class_weight);
                     sums = (sums.0 + term.value, sums.1 + term.hit);
                 }
-                let (loss, hits) = warp_reduce(sums, add_pairs);
+                let (loss, hits) = reduce_groups(LANES, sums, add_pairs);
                 (loss / width as f32 * class_weight, hits / width as f32)
             };
             if let Some(total) = total {
-                let (even, odd) = if lane_id() < 2 { (loss, hit) } else { (class_weight, 1.0) };
-                let term = if lane_id() & 1 == 0 { even } else { odd };
+                let (even, odd) = if lane < 2 { (loss, hit) } else { (class_weight, 1.0) };
+                let term = if lane & 1 == 0 { even } else { odd };
                 // SAFETY: the total is this lane's.
                 unsafe { total.write(before + weight.weigh(term.into())) }
             }
@@ -219,28 +267,27 @@ mod gpu {
         /// A row's loss and hit, from this lane's share of its logits.
         ///
         /// # Safety
-        /// As for [`Self::score_row`].
+        /// As for [`Self::score`].
         #[inline(always)]
-        unsafe fn cross_entropy<Logits: Iterator<Item = (u32, f32)>>(
+        unsafe fn cross_entropy<const LANES: u32, Logits: Iterator<Item = (u32, f32)>>(
             &self,
-            row: u32,
+            ScoredRow { source, width, .. }: ScoredRow,
             label_weight: f32,
             logits: impl Fn() -> Logits,
             store_gradient: impl Fn(u32, f32),
         ) -> (f32, f32) {
             // SAFETY: there is a class for each row.
-            let (label, width) =
-                (unsafe { self.targets.classes.at(row, 0).read() }, self.outputs.cols);
+            let label = unsafe { self.targets.classes.at(source, 0).read() };
             let first_largest = |a: (u32, f32), b: (u32, f32)| {
                 if (b.1 > a.1) | ((b.1 == a.1) & (b.0 < a.0)) { b } else { a }
             };
             let mine = logits().fold((u32::MAX, f32::NEG_INFINITY), first_largest);
-            let (guess, largest) = warp_reduce(mine, first_largest);
+            let (guess, largest) = reduce_groups(LANES, mine, first_largest);
 
             let mine = logits().fold((0.0, 0.0), |(sum, at_label), (col, logit)| {
                 (sum + exp(logit - largest), if col == label { logit } else { at_label })
             });
-            let (sum, at_label) = warp_reduce(mine, add_pairs);
+            let (sum, at_label) = reduce_groups(LANES, mine, add_pairs);
             let softmax = Softmax { largest, sum };
 
             // Without smoothing the other classes take no part, even if their logits are infinite.
@@ -257,7 +304,10 @@ mod gpu {
                 let terms = logits().map(|(col, logit)| {
                     (spread_to(col) * softmax.negative_log(logit), spread_to(col))
                 });
-                sums = add_pairs(sums, warp_reduce(terms.fold((0.0, 0.0), add_pairs), add_pairs));
+                sums = add_pairs(
+                    sums,
+                    reduce_groups(LANES, terms.fold((0.0, 0.0), add_pairs), add_pairs),
+                );
             }
             let (loss, all_targets) = sums;
 

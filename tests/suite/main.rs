@@ -24,6 +24,7 @@ mod loss;
 mod lowering;
 mod matrix_errors;
 mod matrix_ops;
+mod network_kernels;
 mod nodes;
 mod optimize;
 mod own_loop;
@@ -97,5 +98,6 @@ fn main() -> std::process::ExitCode {
     whole_network::register(&mut suite);
     workloads::register(&mut suite);
     tiles::register(&mut suite);
+    network_kernels::register(&mut suite);
     suite.run()
 }

@@ -108,6 +108,8 @@ impl State {
 
         let counted = self.counters.kernels.entry(run.kernel().name.clone()).or_default();
         counted.runs += 1;
+        let shared_bytes = run.kernel().static_shared + run.launch.dynamic_shared;
+        counted.shared_bytes = counted.shared_bytes.max(shared_bytes);
         counted.work += &outcome.counters;
         for footprint in outcome.footprints {
             self.touch(work, footprint.base, footprint.read, false)?;

@@ -1,6 +1,7 @@
 //! What the driver says about a card.
 
 use cust::device::{Device, DeviceAttribute};
+use cust::sys::{self, CUdevice_attribute};
 
 use super::Checked;
 use crate::Result;
@@ -13,6 +14,9 @@ pub(crate) struct Card {
     /// The architecture: 61 for `sm_61`.
     pub sm: u32,
     pub multiprocessors: u32,
+    /// The most that a kernel can ask for.
+    pub shared_bytes_per_block: u32,
+    pub shared_bytes_per_multiprocessor: u32,
     pub clock_khz: u32,
     /// Whether its memory is the host's, as on a Jetson or a DGX Spark.
     pub integrated: bool,
@@ -33,6 +37,11 @@ impl Card {
             sm: 10 * get(DeviceAttribute::ComputeCapabilityMajor)?
                 + get(DeviceAttribute::ComputeCapabilityMinor)?,
             multiprocessors: get(DeviceAttribute::MultiprocessorCount)?,
+            shared_bytes_per_block: opt_in_shared_bytes(device)?
+                .max(get(DeviceAttribute::MaxSharedMemoryPerBlock)?),
+            shared_bytes_per_multiprocessor: get(
+                DeviceAttribute::MaxSharedMemoryPerMultiprocessor,
+            )?,
             clock_khz: get(DeviceAttribute::ClockRate)?,
             integrated: get(DeviceAttribute::Integrated)? != 0,
         })
@@ -47,6 +56,16 @@ impl Card {
         let lanes = if matches!(self.sm, 60 | 70..=80) { 64 } else { 128 };
         2e3 * f64::from(self.multiprocessors * lanes) * f64::from(self.clock_khz)
     }
+}
+
+/// cust's enum lacks this attribute. Cards that have nothing to opt in to may give zero.
+fn opt_in_shared_bytes(device: Device) -> Result<u32> {
+    let which = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+    let mut bytes = 0;
+    // SAFETY: the call writes one number.
+    unsafe { sys::cuDeviceGetAttribute(&mut bytes, which, device.as_raw()) }
+        .check("cuDeviceGetAttribute")?;
+    Ok(bytes.unsigned_abs())
 }
 
 pub(crate) fn attribute(device: Device, which: DeviceAttribute) -> Result<u32> {

@@ -65,9 +65,11 @@ impl InputGradient {
 impl StepSource {
     /// The mask of `dropout` in this step.
     pub(super) fn mask(self, dropout: Dropout) -> Factor<f32> {
-        match dropout {
-            Dropout { threshold: 0, scale: 1.0, .. } => Factor::One,
-            _ => Factor::Dropout(dropout, self.params()),
-        }
+        if drops(dropout) { Factor::Dropout(dropout, self.params()) } else { Factor::One }
     }
+}
+
+/// Whether the mask changes anything.
+pub(super) fn drops(dropout: Dropout) -> bool {
+    !matches!(dropout, Dropout { threshold: 0, scale: 1.0, .. })
 }

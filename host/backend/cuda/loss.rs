@@ -33,17 +33,27 @@ impl Execute<Cuda> for SumWeights {
 
 impl Score {
     pub(super) fn params(&self) -> Result<loss::Params> {
-        let LossOperands { criterion, targets, weights, divisor, totals, cursor } = self.loss;
-        self.loss.check_class_weights(self.outputs.cols)?;
+        let objective = self.loss.params(self.outputs.cols)?;
+        Ok(loss::Params {
+            outputs: self.outputs.params()?,
+            gradient: optional(self.gradient)?,
+            objective,
+        })
+    }
+}
+
+impl LossOperands {
+    /// The kernels' form of it, for rows of `outputs`.
+    pub(super) fn params(self, outputs: usize) -> Result<loss::Objective> {
+        let Self { criterion, targets, weights, divisor, totals, cursor } = self;
+        self.check_class_weights(outputs)?;
         let (gradient_scale, divisor) = match divisor {
             Divisor::Rows(rows) => (Divisor::scale_for(rows), Global::NULL),
             Divisor::Weight(sum) => (0.0, sum.global()),
         };
-        Ok(loss::Params {
+        Ok(loss::Objective {
             criterion,
-            outputs: self.outputs.params()?,
             targets: targets.params(weights)?,
-            gradient: optional(self.gradient)?,
             gradient_scale,
             divisor,
             totals: totals.global(),

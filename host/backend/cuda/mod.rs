@@ -25,6 +25,7 @@ mod memory;
 mod modules;
 mod nccl;
 mod network;
+mod network_plan;
 mod optimize;
 mod peer;
 mod platform;

@@ -16,3 +16,31 @@ pub fn opaque(mut value: u64) -> u64 {
 pub fn rolled(count: u32) -> Range<u32> {
     0..if count <= 1 { count } else { opaque(count.into()) as u32 }
 }
+
+/// Keeps the branch that holds this call, where the compiler would run both sides and select.
+#[inline(always)]
+pub(crate) fn keep_branch() {
+    // SAFETY: this does nothing.
+    unsafe { asm!("", options(nomem, nostack)) }
+}
+
+/// `value`, as if it were first known here. What follows from it is then not computed ahead of an
+/// enclosing loop, to take up registers all through it.
+#[inline(always)]
+pub(crate) fn anchored(mut value: u32) -> u32 {
+    // SAFETY: this copies a register to itself.
+    unsafe { asm!("mov.b32 {0}, {0};", inout(reg32) value, options(nomem, nostack)) };
+    value
+}
+
+/// Calls `body` `count` times, which is at least once, in a loop that the compiler does not unroll.
+#[inline(always)]
+pub(crate) fn repeat(mut count: u32, mut body: impl FnMut()) {
+    loop {
+        body();
+        count = anchored(count - 1);
+        if count == 0 {
+            return;
+        }
+    }
+}

@@ -7,6 +7,7 @@ pub mod arithmetic;
 pub mod block;
 mod group;
 pub mod hint;
+pub(crate) mod params;
 #[cfg(any(target_feature = "sm_80", doc))]
 pub mod pipeline;
 pub mod shared;

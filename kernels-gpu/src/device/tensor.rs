@@ -21,6 +21,9 @@ pub trait Factor: Copy {
     /// Rounds the first [`TERMS`](Self::TERMS) of `values` to nearest.
     fn round(values: [f32; 2]) -> Self;
 
+    /// The numbers that it stands for, in its first [`TERMS`](Self::TERMS) places.
+    fn widen(self) -> [f32; 2];
+
     /// This lane's part of `a * b + c`.
     ///
     /// # Safety
@@ -71,6 +74,11 @@ impl Factor for Tf32 {
         Self(mul_add(power_of_two, 1.0 / 2048.0, value).to_bits())
     }
 
+    #[inline(always)]
+    fn widen(self) -> [f32; 2] {
+        [f32::from_bits(self.0 & !0x1fff), 0.0]
+    }
+
     multiply_add!("m16n8k8", "tf32.tf32");
 }
 
@@ -88,6 +96,11 @@ impl Factor for Bf16 {
             );
         }
         Self(bits)
+    }
+
+    #[inline(always)]
+    fn widen(self) -> [f32; 2] {
+        [self.0 << 16, self.0 & !0xffff].map(f32::from_bits)
     }
 
     multiply_add!("m16n8k16", "bf16.bf16");
@@ -111,4 +124,23 @@ pub unsafe fn load_matrices(row: Shared<f32>) -> [f32; 4] {
         );
     }
     [a, b, c, d]
+}
+
+/// The same for matrices of 8 by 8 halves of words, which it transposes: lane `4g + t` gets column
+/// `g` of rows `2t` and `2t + 1`.
+///
+/// # Safety
+/// As for [`load_matrices`].
+#[inline(always)]
+pub unsafe fn load_transposed_matrices(row: Shared<u16>) -> [Bf16; 4] {
+    let (a, b, c, d);
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {{{}, {}, {}, {}}}, [{}];",
+            out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d, in(reg32) row.address(),
+            options(readonly, nostack),
+        );
+    }
+    [a, b, c, d].map(Bf16)
 }

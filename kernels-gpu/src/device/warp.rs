@@ -84,8 +84,18 @@ pub fn warp_shuffle_idx<T: Shuffle>(value: T, lane: u32) -> T {
 /// Combines the warp's 32 values in a fixed order. If `combine` commutes, every lane gets the same
 /// bits.
 #[inline(always)]
-pub fn warp_reduce<T: Shuffle>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
-    for level in (0..WARP_SIZE.ilog2()).rev() {
+pub fn warp_reduce<T: Shuffle>(value: T, combine: impl Fn(T, T) -> T) -> T {
+    reduce_groups(WARP_SIZE, value, combine)
+}
+
+/// [`warp_reduce`] within each group of `lanes` neighbours, a power of two.
+#[inline(always)]
+pub(crate) fn reduce_groups<T: Shuffle>(
+    lanes: u32,
+    mut value: T,
+    combine: impl Fn(T, T) -> T,
+) -> T {
+    for level in (0..lanes.trailing_zeros()).rev() {
         value = combine(value, warp_shuffle_xor(value, 1 << level));
     }
     value

@@ -102,6 +102,7 @@ impl<'a> Source<'a> {
                 "" => return Ok(source),
                 ".visible" | ".extern" | ".weak" => _ = tokens.take(),
                 ".file" => tokens.skip_line(),
+                ".pragma" => tokens.skip_past(";"),
                 ".section" => tokens.skip_past("}"),
                 ".entry" | ".func" => source.functions.extend(function(tokens)?),
                 _ => source.variables.extend(declaration(tokens)?),
