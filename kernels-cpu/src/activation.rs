@@ -3,7 +3,7 @@
 //! Each is compiled for every activation and instruction set, so all kernels share these two.
 
 use warpmill_formulas::math::{is_moderate, sin_cos_moderate};
-use warpmill_formulas::{Activation, Dropout, Real, RowMask, with_activation};
+use warpmill_formulas::{Activation, Dropout, Real, with_activation};
 
 use crate::{Isa, MatrixMut};
 
@@ -77,63 +77,62 @@ pub(crate) fn activate_masked(
     Mask { dropout, seed, corner: (top, left) }: Mask,
     mut slopes: Option<MatrixMut<'_, f32>>,
 ) {
-    if slopes.is_none() {
-        activate(isa, values.reborrow(), bias, activation);
-        if dropout == Dropout::NONE {
-            return;
+    match &mut slopes {
+        Some(slopes) => {
+            activate_with_slopes(isa, values.reborrow(), bias, activation, slopes.reborrow())
         }
+        None => activate(isa, values.reborrow(), bias, activation),
+    }
+    if dropout == Dropout::NONE {
+        return;
     }
     isa.vectorize(
         #[inline(always)]
         move || {
             for row in 0..values.shape().0 {
-                let (values, mask) = (values.row(row), dropout.row(seed, (top + row) as u32));
+                let mask = dropout.row(seed, (top + row) as u32);
+                let values = values.row(row).iter_mut();
                 let Some(slopes) = &mut slopes else {
-                    for (col, value) in values.iter_mut().enumerate() {
+                    for (col, value) in values.enumerate() {
                         *value *= mask.factor((left + col) as u32);
                     }
                     continue;
                 };
-                add_bias(values, bias);
-                let moderate_sine = activation == Activation::Sine && all_moderate(values);
-                let row = Row { values, slopes: slopes.row(row), mask, left };
-                if moderate_sine {
-                    #[allow(
-                        clippy::redundant_closure,
-                        reason = "only a closure is sure to be inlined"
-                    )]
-                    row.fill(
-                        #[inline(always)]
-                        |x| sin_cos_moderate(x),
-                    );
-                    continue;
+                for (col, (value, slope)) in values.zip(slopes.row(row)).enumerate() {
+                    let factor = mask.factor((left + col) as u32);
+                    (*value, *slope) = (*value * factor, *slope * factor);
                 }
-                with_activation!(activation, F => {
-                    row.fill(#[inline(always)] |x| F.apply_with_slope(x))
-                });
             }
         },
     );
 }
 
-/// Pre-activations from column `left` on, and the place for their slopes.
-struct Row<'a> {
-    values: &'a mut [f32],
-    slopes: &'a mut [f32],
-    mask: RowMask,
-    left: usize,
-}
-
-impl Row<'_> {
-    /// Stores the value and the slope that `function` gives, each times the mask.
-    #[inline(always)]
-    fn fill(self, function: impl Fn(f32) -> (f32, f32)) {
-        for (col, (value, slope)) in self.values.iter_mut().zip(self.slopes).enumerate() {
-            let (y, derivative) = function(*value);
-            let factor = self.mask.factor((self.left + col) as u32);
-            (*value, *slope) = (y * factor, derivative * factor);
-        }
-    }
+/// `values = activation(values + bias)`. `slopes` receives the derivative.
+fn activate_with_slopes(
+    isa: Isa,
+    mut values: MatrixMut<'_, f32>,
+    bias: Option<&[f32]>,
+    activation: Activation,
+    mut slopes: MatrixMut<'_, f32>,
+) {
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            for row in 0..values.shape().0 {
+                let (values, slopes) = (values.row(row), slopes.row(row));
+                add_bias(values, bias);
+                if activation == Activation::Sine && all_moderate(values) {
+                    for (value, slope) in values.iter_mut().zip(slopes) {
+                        (*value, *slope) = sin_cos_moderate(*value);
+                    }
+                    continue;
+                }
+                with_activation!(activation, F => for (value, slope) in values.iter_mut().zip(slopes) {
+                    (*value, *slope) = F.apply_with_slope(*value);
+                });
+            }
+        },
+    );
 }
 
 #[inline(always)]

@@ -1,17 +1,20 @@
-//! Loss, accuracy and the loss's gradient, a row at a time.
+//! Loss, accuracy and the loss's gradient.
 
 use std::slice;
 
 use warpmill_formulas::math::exp;
 use warpmill_formulas::weighting::{Mean, RowWeight, TOTALS, binary_class_weight};
-use warpmill_formulas::{Criterion, Softmax};
+use warpmill_formulas::{Criterion, Loss, Softmax};
 
-use crate::partition::TaskPartition;
+use crate::gather::Gather;
+use crate::partition::{TaskPartition, pieces};
 use crate::simd::MAX_LANES;
-use crate::{Isa, Matrix, MatrixMut, Pool, Selection};
+use crate::{Isa, Matrix, MatrixMut, Pool};
 
 /// What scoring one output costs, in multiply-adds.
 const OUTPUT_WORK: usize = 20;
+/// The rows in a [`Group`]: no more than the ways of a cache, in case all fall into one set.
+const GROUP_ROWS: usize = 8;
 
 /// Scores each row of `outputs`. An elementwise loss and its hits are averaged over the row.
 #[derive(Debug)]
@@ -98,7 +101,7 @@ impl Score<'_> {
         assert!(gradient.as_ref().is_none_or(|gradient| gradient.shape() == (rows, cols)));
         let totals = MatrixMut::new(totals, rows, TOTALS, TOTALS);
         let partition = TaskPartition::flushing(pool, isa, rows * cols * OUTPUT_WORK);
-        partition.for_each_range(rows, 1, &|rows| {
+        partition.for_each_range(rows, GROUP_ROWS, &|rows| {
             // SAFETY: the tasks' rows are disjoint.
             let (totals, gradient) = unsafe {
                 let totals = totals.part(rows.clone(), 0..TOTALS).at(0, 0);
@@ -107,46 +110,160 @@ impl Score<'_> {
             };
             let outputs = outputs.part(rows.clone(), 0..cols);
             let part = Score { criterion, outputs, targets, weights, gradient, mean, totals };
-            part.run_selected(isa, Selection::ALL, rows.start);
+            part.run_selected(isa, Gather::From(0), rows.start);
         });
     }
 
     /// Scores, on this thread, outputs that are a batch's rows from `first` on. `selection` finds
     /// their targets and weights.
-    pub(crate) fn run_selected(self, isa: Isa, selection: Selection<'_>, first: usize) {
-        let Self { criterion, outputs, targets, weights, mut gradient, mean, totals } = self;
+    pub(crate) fn run_selected(self, isa: Isa, selection: Gather<'_>, first: usize) {
+        let Self { criterion, outputs, targets, weights, gradient, mean, totals } = self;
         let (totals, _) = totals.as_chunks_mut::<TOTALS>();
         isa.vectorize(
             #[inline(always)]
             move || {
-                for at in 0..outputs.rows {
-                    let row = selection.get(first + at);
-                    let (weight, class_weight) =
-                        (weights.of_row(row), weights.of_target(targets, row));
-                    let (outputs, scale) = (outputs.row(at), weight.gradient_scale(mean));
-                    let mut gradient = gradient.as_mut().map(|gradient| gradient.row(at));
-                    if scale == 0.0 {
-                        gradient.take().unwrap_or_default().fill(0.0);
+                for rows in pieces(0..outputs.rows, GROUP_ROWS) {
+                    let mut group = Group::default();
+                    for (lane, row) in rows.clone().enumerate() {
+                        let source = selection.source(first + row);
+                        let weight = weights.of_row(source);
+                        group.sources[lane] = source;
+                        group.weights[lane] = weight.0;
+                        group.class_weights[lane] = weights.of_target(targets, source);
+                        group.scales[lane] = weight.gradient_scale(mean);
                     }
-                    let (loss, hit) = match targets {
+                    let cols = 0..outputs.cols;
+                    let outputs = outputs.part(rows.clone(), cols.clone());
+                    // SAFETY: this is the only part that is alive.
+                    let gradient =
+                        gradient.as_ref().map(|all| unsafe { all.part(rows.clone(), cols) });
+                    match targets {
                         Targets::Classes(classes) => {
-                            let class = classes.row(row)[0] as usize;
-                            classify(criterion, outputs, class, weights, gradient, scale)
+                            group.classify(criterion, outputs, classes, weights, gradient)
                         }
                         Targets::Values(values) => {
-                            let scale = scale * class_weight;
-                            let (loss, hit) =
-                                compare(criterion, outputs, values.row(row), gradient, scale);
-                            (loss * f64::from(class_weight), hit)
+                            group.compare(criterion, outputs, values, gradient)
                         }
-                    };
-                    let terms = [loss, hit, class_weight.into(), 1.0];
-                    for (total, term) in totals[at].iter_mut().zip(terms) {
-                        *total += weight.weigh(term);
                     }
+                    group.add_to(&mut totals[rows]);
                 }
             },
         );
+    }
+}
+
+/// Rows that are scored together, one in each lane, since most are too short to fill a vector.
+#[derive(Default)]
+struct Group {
+    /// Their rows of the targets.
+    sources: [usize; GROUP_ROWS],
+    weights: [f32; GROUP_ROWS],
+    class_weights: [f32; GROUP_ROWS],
+    /// The factors on their gradients.
+    scales: [f32; GROUP_ROWS],
+    losses: [f64; GROUP_ROWS],
+    hits: [f64; GROUP_ROWS],
+}
+
+impl Group {
+    /// Each row's cross-entropy and hit.
+    #[inline(always)]
+    fn classify(
+        &mut self,
+        criterion: Criterion,
+        outputs: Matrix<'_, f32>,
+        classes: Matrix<'_, u32>,
+        weights: Weights<'_>,
+        mut gradient: Option<MatrixMut<'_, f32>>,
+    ) {
+        for row in 0..outputs.rows {
+            let (class, scale) = (classes.row(self.sources[row])[0] as usize, self.scales[row]);
+            let mut gradient = gradient.as_mut().map(|gradient| gradient.row(row));
+            if scale == 0.0 {
+                gradient.take().unwrap_or_default().fill(0.0);
+            }
+            (self.losses[row], self.hits[row]) =
+                classify(criterion, outputs.row(row), class, weights, gradient, scale);
+        }
+    }
+
+    /// Each row's mean elementwise loss and hit.
+    #[inline(always)]
+    fn compare(
+        &mut self,
+        criterion: Criterion,
+        outputs: Matrix<'_, f32>,
+        targets: Matrix<'_, f32>,
+        mut gradient: Option<MatrixMut<'_, f32>>,
+    ) {
+        let (rows, cols) = outputs.shape();
+        assert_eq!(targets.cols, cols);
+        let (mut pairs, mut factors) = ([(&[][..], &[][..]); GROUP_ROWS], [0.0; GROUP_ROWS]);
+        for lane in 0..GROUP_ROWS {
+            // A lane with no row repeats the last.
+            let row = lane.min(rows - 1);
+            pairs[lane] = (outputs.row(row), targets.row(self.sources[row]));
+            factors[lane] = self.scales[lane] * self.class_weights[lane] / cols as f32;
+        }
+        for col in 0..cols {
+            let mut lanes = [[0.0; GROUP_ROWS]; 2];
+            for (lane, (outputs, targets)) in pairs.into_iter().enumerate() {
+                (lanes[0][lane], lanes[1][lane]) = (outputs[col], targets[col]);
+            }
+            // Each arm has a constant loss, and so no branches.
+            let slopes = match criterion.loss {
+                loss @ Loss::BinaryCrossEntropy => {
+                    self.add_terms(Criterion { loss, ..criterion }, lanes)
+                }
+                loss @ Loss::Mse => self.add_terms(Criterion { loss, ..criterion }, lanes),
+                loss @ Loss::Huber => self.add_terms(Criterion { loss, ..criterion }, lanes),
+                _ => self.add_terms(criterion, lanes),
+            };
+            let Some(gradient) = &mut gradient else { continue };
+            for row in 0..rows {
+                let counts = self.scales[row] != 0.0;
+                gradient.row(row)[col] = if counts { slopes[row] * factors[row] } else { 0.0 };
+            }
+        }
+        for lane in 0..GROUP_ROWS {
+            self.losses[lane] =
+                self.losses[lane] / cols as f64 * f64::from(self.class_weights[lane]);
+            self.hits[lane] /= cols as f64;
+        }
+    }
+
+    /// Adds one output of each row to its loss and hits, and gives the loss's derivatives.
+    #[inline(always)]
+    fn add_terms(
+        &mut self,
+        criterion: Criterion,
+        [outputs, targets]: [[f32; GROUP_ROWS]; 2],
+    ) -> [f32; GROUP_ROWS] {
+        let mut slopes = [0.0; GROUP_ROWS];
+        for lane in 0..GROUP_ROWS {
+            let term = criterion.term(outputs[lane], targets[lane]);
+            self.losses[lane] += f64::from(term.value);
+            self.hits[lane] += f64::from(term.hit);
+            slopes[lane] = term.gradient;
+        }
+        slopes
+    }
+
+    #[inline(always)]
+    fn add_to(&self, totals: &mut [[f64; TOTALS]]) {
+        let mut terms = [[0.0; GROUP_ROWS]; TOTALS];
+        for lane in 0..GROUP_ROWS {
+            let weight = RowWeight(self.weights[lane]);
+            terms[0][lane] = weight.weigh(self.losses[lane]);
+            terms[1][lane] = weight.weigh(self.hits[lane]);
+            terms[2][lane] = weight.weigh(self.class_weights[lane].into());
+            terms[3][lane] = weight.weigh(1.0);
+        }
+        for (lane, totals) in totals.iter_mut().enumerate() {
+            for (total, terms) in totals.iter_mut().zip(&terms) {
+                *total += terms[lane];
+            }
+        }
     }
 }
 
@@ -224,28 +341,4 @@ fn padded(logits: &[f32]) -> [f32; MAX_LANES] {
         *lane = logits.get(at).copied().unwrap_or(*lane);
     }
     lanes
-}
-
-/// One row's mean elementwise loss and hit.
-#[inline(always)]
-fn compare(
-    criterion: Criterion,
-    outputs: &[f32],
-    targets: &[f32],
-    gradient: Option<&mut [f32]>,
-    scale: f32,
-) -> (f64, f64) {
-    assert_eq!(outputs.len(), targets.len());
-    let terms =
-        || outputs.iter().zip(targets).map(|(&output, &target)| criterion.term(output, target));
-    let scale = scale / outputs.len() as f32;
-    for (to, term) in gradient.unwrap_or_default().iter_mut().zip(terms()) {
-        *to = term.gradient * scale;
-    }
-    let (mut value, mut hits) = (0.0, 0.0);
-    for term in terms() {
-        value += f64::from(term.value);
-        hits += f64::from(term.hit);
-    }
-    (value / outputs.len() as f64, hits / outputs.len() as f64)
 }

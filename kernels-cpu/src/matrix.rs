@@ -127,6 +127,10 @@ impl<'a, T: Copy> MatrixMut<'a, T> {
         self.0
     }
 
+    pub(crate) fn into_shared(self) -> Matrix<'a, T> {
+        self.0
+    }
+
     pub(crate) fn reborrow(&mut self) -> MatrixMut<'_, T> {
         MatrixMut(self.0, PhantomData)
     }

@@ -1,6 +1,7 @@
 //! A whole narrow network.
 
-use warpmill_kernels_cpu::{self as kernels, network};
+use warpmill_kernels_cpu::gather::Gather;
+use warpmill_kernels_cpu::network;
 
 use super::operands::out_of_memory;
 use super::{Cores, Cpu};
@@ -9,12 +10,18 @@ use crate::backend::command::{
     Execute, GradientSink, NetworkEnd, NetworkShape, Selection, WholeNetwork,
 };
 
-/// The widest layer or input. A wider one gains more from skipping zeros, and from being shared
-/// among threads by its outputs.
-const MAX_WIDTH: usize = 128;
+/// The most inputs. Wider data, such as images, tends to be mostly zeros, which layers can skip.
+const MAX_INPUTS: usize = 256;
+/// The most weights in any one layer. A larger layer gains more from skipping zeros, and from sharing
+/// its outputs among threads when the batch is small.
+const MAX_WEIGHTS: usize = 256 * 256;
+/// The same with a backward pass, whose transposed weights and sums need room in the cache too.
+const MAX_TRAINED_WEIGHTS: usize = 256 * 128;
 
 pub(crate) fn fuses(_: &Cores, shape: &NetworkShape<'_>) -> bool {
-    shape.encodings.is_empty() && shape.widths.iter().all(|width| (1..=MAX_WIDTH).contains(width))
+    let most = if shape.backward { MAX_TRAINED_WEIGHTS } else { MAX_WEIGHTS };
+    let fits = |pair: &[usize]| (1..=most).contains(&pair[0].saturating_mul(pair[1]));
+    shape.encodings.is_empty() && shape.widths[0] <= MAX_INPUTS && shape.widths.windows(2).all(fits)
 }
 
 impl Execute<Cpu> for WholeNetwork {
@@ -29,14 +36,9 @@ impl Execute<Cpu> for WholeNetwork {
                 rows: self.rows,
                 input: self.input.matrix(),
                 selection: match self.selection {
-                    Selection::All => kernels::Selection::ALL,
-                    Selection::Ordered(None) => kernels::Selection::From(step.first_row as usize),
-                    Selection::Ordered(Some(order)) => {
-                        kernels::Selection::Listed(&order.slice()[step.first_row as usize..])
-                    }
-                    Selection::Random => {
-                        kernels::Selection::Random { seed: step.seed, rows: self.input.rows as u32 }
-                    }
+                    Selection::All => Gather::From(0),
+                    Selection::Ordered(order) => Gather::ordered(order.map(|order| order.slice()), step.first_row as usize),
+                    Selection::Random => Gather::Random { seed: step.seed, rows: self.input.rows as u32 },
                 },
                 input_copy: self.input_copy.map(|copy| copy.matrix_mut()),
                 seed: step.seed,

@@ -62,7 +62,7 @@ impl Layout {
         self.offset(self.panels(), 0)
     }
 
-    fn panels(&self) -> usize {
+    pub(crate) fn panels(&self) -> usize {
         self.outputs.div_ceil(self.panel)
     }
 

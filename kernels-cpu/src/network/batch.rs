@@ -6,6 +6,7 @@ use warpmill_formulas::weighting::TOTALS;
 
 use super::plan::Plan;
 use super::{End, Network, Objective};
+use crate::gather::Gather;
 use crate::loss::{Score, Targets};
 use crate::pool::SharedPtr;
 use crate::simd::prefetch;
@@ -43,7 +44,7 @@ impl<'a> Batch<'a> {
     pub fn prefetch(&self, rows: Range<usize>) {
         let Network { input, selection, ref end, .. } = self.network;
         for row in rows {
-            let source = selection.get(row);
+            let source = selection.source(row);
             // A row may straddle one line more than its length suggests.
             prefetch(input.at(source, 0), input.cols);
             prefetch(input.at(source, input.cols - 1), 1);
@@ -59,19 +60,35 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Fills `to` with the first layer's input.
+    /// The batch's `rows` of the input: where they lie if that is possible and allowed, or else as a
+    /// copy in `area`.
     ///
     /// # Safety
     /// `rows` are this task's.
-    pub unsafe fn read_input(&self, rows: Range<usize>, mut to: MatrixMut<'_, f32>) {
+    pub unsafe fn select<'b>(
+        &'b self,
+        rows: Range<usize>,
+        mut area: MatrixMut<'b, f32>,
+        may_stay: bool,
+    ) -> Matrix<'b, f32> {
         let Network { input, selection, ref input_copy, .. } = self.network;
-        for (at, row) in rows.clone().enumerate() {
-            to.row(at).copy_from_slice(input.row(selection.get(row)));
-        }
+        let selected = match selection {
+            // The comparison keeps a sum from wrapping.
+            Gather::From(first) if may_stay && first <= input.rows => {
+                input.part(first + rows.start..first + rows.end, 0..input.cols)
+            }
+            _ => {
+                for (at, row) in rows.clone().enumerate() {
+                    area.row(at).copy_from_slice(input.row(selection.source(row)));
+                }
+                area.into_shared()
+            }
+        };
         if let Some(input_copy) = input_copy {
             // SAFETY: the caller's promise.
-            unsafe { write_rows(to.shared(), input_copy, rows) };
+            unsafe { write_rows(selected, input_copy, rows) };
         }
+        selected
     }
 
     /// Takes the last layer's `outputs`, and gives the loss's gradient with respect to them.

@@ -7,8 +7,9 @@
 //! ```
 //!
 //! Products read and write rows in whole vectors. Past its last column a delta is zero, so the
-//! padding of the weights stays zero too.
+//! padding of the weights has no gradient. Whatever that padding holds reaches no result.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use warpmill_formulas::Activation;
@@ -35,11 +36,15 @@ pub(super) struct Block<'a> {
     pub isa: Isa,
     pub areas: *mut f32,
     pub sums: *mut f32,
+    /// The first row that was not yet asked for, and the end of the next block.
+    pub upcoming: Cell<(usize, usize)>,
 }
 
 impl Block<'_> {
-    /// Makes the thread's own transposed weights, which is quicker than fetching another's.
-    pub unsafe fn transpose_weights(&self) {
+    /// Makes the thread's own transposed weights, which is quicker than fetching another's, while the
+    /// first block of `chunk` comes from memory.
+    pub unsafe fn prepare_thread(&self, chunk: Range<usize>) {
+        self.batch.prefetch(chunk.start..chunk.end.min(chunk.start + self.plan.block_rows));
         for stage in self.plan.stages {
             let Some(area) = stage.transposed else { continue };
             let layout @ Layout { inputs, outputs, panel: width, .. } = stage.layout;
@@ -66,7 +71,9 @@ impl Block<'_> {
         unsafe {
             self.clear_padding(chunk.is_empty());
             for rows in pieces(chunk.clone(), block_rows) {
-                self.forward(rows.clone(), rows.end..chunk.end.min(rows.end + block_rows));
+                // A thread's next chunk is most often the one after this.
+                self.upcoming.set((rows.end, self.batch.network.rows.min(rows.end + block_rows)));
+                self.forward(rows.clone());
                 if self.plan.goes_backward() {
                     self.backward(rows.clone(), rows.start == chunk.start);
                 }
@@ -78,18 +85,15 @@ impl Block<'_> {
     }
 
     /// Ends with the gradient with respect to the last layer's output, if there is a backward pass.
-    unsafe fn forward(&self, rows: Range<usize>, next: Range<usize>) {
+    unsafe fn forward(&self, rows: Range<usize>) {
         let (Plan { stages, last_delta, .. }, count) = (self.plan, rows.len());
-        let (first, last) = (&stages[0], self.plan.last());
-        // Asking for all of the next block at once would stall until most of it had come.
-        let mut next = pieces(next.clone(), next.len().div_ceil(stages.len()));
+        let last = self.plan.last();
         // SAFETY: the same contract. Each area is written before it is read.
         unsafe {
-            let input = self.matrix(first.input, count, first.layout.inputs);
-            self.batch.read_input(rows.clone(), input);
+            let mut input = self.read_input(rows.clone());
             for stage in *stages {
-                self.batch.prefetch(next.next().unwrap_or_default());
-                self.apply_layer(stage, rows.clone());
+                self.apply_layer(stage, input, rows.clone());
+                input = self.rows(stage.output);
             }
             let width = last.layout.outputs;
             let gradient = self.plan.goes_backward().then(|| {
@@ -101,12 +105,24 @@ impl Block<'_> {
         }
     }
 
-    unsafe fn apply_layer(&self, stage: &Stage<'_>, rows: Range<usize>) {
-        let Stage { layout, activation, dropout, input, output, .. } = *stage;
+    /// The first layer's input.
+    unsafe fn read_input(&self, rows: Range<usize>) -> Rows {
+        let first = &self.plan.stages[0];
+        // SAFETY: the same contract.
+        let input = unsafe {
+            let area = self.matrix(first.input, rows.len(), first.layout.inputs);
+            // A backward pass writes to the area.
+            self.batch.select(rows, area, self.plan.lowest > 0)
+        };
+        Rows::new(input.at(0, 0), input.ld)
+    }
+
+    unsafe fn apply_layer(&self, stage: &Stage<'_>, input: Rows, rows: Range<usize>) {
+        let Stage { layout, activation, dropout, output, .. } = *stage;
         let weights = |panel, row| stage.sinks.parameters.wrapping_add(layout.offset(panel, row));
         let has_relu = stage.is_plain(Activation::Relu) && !stage.is_narrow;
         let product = |panel: usize, cols: usize, b: Rows| Product {
-            factors: self.rows(input).times(b, layout.inputs),
+            factors: input.times(b, layout.inputs),
             c: self.rows(output).skip(panel * layout.panel),
             shape: (rows.len(), cols),
             addend: layout.bias.then(|| Rows::new(weights(panel, layout.inputs), 0)),
@@ -119,7 +135,7 @@ impl Block<'_> {
             } else {
                 for (panel, cols) in pieces(0..layout.outputs, layout.panel).enumerate() {
                     let b = Rows::new(weights(panel, 0), layout.panel);
-                    self.products.multiply(&product(panel, cols.len(), b));
+                    self.multiply(&product(panel, cols.len(), b));
                 }
             }
             if !has_relu {
@@ -138,7 +154,7 @@ impl Block<'_> {
         let (last, wanted) = (self.plan.last(), &self.batch.network.input_gradient);
         // SAFETY: the same contract. The forward pass wrote the areas of every stage from `lowest`.
         unsafe {
-            let cols = self.padded(last.layout.outputs);
+            let cols = last.layout.outputs;
             let view = |area| self.matrix(area, count, cols);
             let (output, slopes) = (view(last.output), last.slopes.map(view));
             let derivative = match &slopes {
@@ -182,17 +198,20 @@ impl Block<'_> {
         // SAFETY: the areas and the panels have whole vectors, and the ones fill the input's last.
         unsafe {
             // A column of ones makes the bias one more row of the product.
-            self.fill_after(stage.input, count, layout.inputs, 1.0);
+            // It lasts from block to block, unless the input's vectors or other layers reach it.
+            if is_first || self.padded(layout.inputs) > layout.inputs || self.plan.lowest > 0 {
+                self.fill_after(stage.input, count, layout.inputs, 1.0);
+            }
             if let Some(sums) = stage.transposed_sums {
                 let factors = delta.transposed_times(input, count);
                 let shape = (layout.outputs, layout.rows());
-                return self.products.multiply(&product(factors, self.rows(sums), shape));
+                return self.multiply(&product(factors, self.rows(sums), shape));
             }
             for (panel, cols) in pieces(0..layout.outputs, layout.panel).enumerate() {
                 let factors = input.transposed_times(delta.skip(cols.start), count);
                 let sums = self.sums.add(stage.sums.start + layout.offset(panel, 0));
                 let sums = Rows::new(sums, layout.panel);
-                self.products.multiply(&product(factors, sums, (layout.rows(), cols.len())));
+                self.multiply(&product(factors, sums, (layout.rows(), cols.len())));
             }
         }
     }
@@ -206,10 +225,11 @@ impl Block<'_> {
         count: usize,
     ) {
         let Some(transposed) = stage.transposed else { return };
+        let Layout { inputs, outputs, .. } = stage.layout;
         let product = Product {
-            factors: delta.times(self.rows(transposed), stage.layout.outputs),
+            factors: delta.times(self.rows(transposed), outputs),
             c: self.rows(stage.input),
-            shape: (count, stage.layout.inputs),
+            shape: (count, inputs),
             addend: None,
             finish: match before {
                 Some(&Stage { slopes: Some(slopes), .. }) => Finish::Times(self.rows(slopes)),
@@ -218,7 +238,24 @@ impl Block<'_> {
             },
         };
         // SAFETY: these areas were written in whole vectors.
-        unsafe { self.products.multiply(&product) };
+        unsafe {
+            self.multiply(&product);
+            if matches!(product.finish, Finish::Times(_)) && self.padded(inputs) > inputs {
+                // Slopes in the padding come from the weights', and need not be finite.
+                self.fill_after(stage.input, count, inputs, 0.0);
+            }
+        }
+    }
+
+    /// Makes `product`, while a few rows of the next block come from memory. Asking for all of them at
+    /// once would stall until most had come.
+    unsafe fn multiply(&self, product: &Product) {
+        let (start, end) = self.upcoming.get();
+        let rows = start..end.min(start + self.plan.prefetched_rows);
+        self.upcoming.set((rows.end, end));
+        self.batch.prefetch(rows);
+        // SAFETY: the caller vouches for the operands.
+        unsafe { self.products.multiply(product) };
     }
 
     /// Zeros each layer's last panel of sums if no product will fill it, or else `all` the sums.

@@ -20,19 +20,24 @@ mod product;
 #[cfg(test)]
 mod tests;
 
+use smallvec::SmallVec;
 use warpmill_formulas::weighting::Mean;
 use warpmill_formulas::{Activation, Criterion, Dropout};
 
 use crate::dense::{GradientSink, Layout, PartialSums};
+use crate::gather::Gather;
 use crate::loss::{Targets, Weights};
 use crate::partition::TaskPartition;
 use crate::scratch::ScratchLayout;
 use crate::simd::{MAX_LANES, with_vector};
-use crate::{Isa, Matrix, MatrixMut, OutOfMemory, Pool, Scratch, Selection};
+use crate::{Isa, Matrix, MatrixMut, OutOfMemory, Pool, Scratch};
 use batch::Batch;
 use block::Block;
-use plan::Plan;
+use plan::{Plan, Stage};
 use product::Products;
+
+/// The layers whose plans fit on the stack. A deeper network allocates, which its work dwarfs.
+const INLINE_LAYERS: usize = 16;
 
 /// A forward pass, and a backward pass if the end gives a gradient and anything wants one.
 ///
@@ -44,7 +49,7 @@ pub struct Network<'a> {
     /// A row for each example of the data.
     pub input: Matrix<'a, f32>,
     /// Which rows of the input, the targets and the row weights make the batch.
-    pub selection: Selection<'a>,
+    pub selection: Gather<'a>,
     /// Receives the batch's rows of the input.
     pub input_copy: Option<MatrixMut<'a, f32>>,
     /// This step's seed for dropout.
@@ -122,7 +127,8 @@ impl<'a> Network<'a> {
         isa: Isa,
         scratch: &mut Scratch,
     ) -> Result<(), OutOfMemory> {
-        let mut stages = layers.map(Into::into).collect::<smallvec::SmallVec<[_; 16]>>();
+        let mut stages = SmallVec::<[Stage<'_>; INLINE_LAYERS]>::new();
+        stages.extend(layers.map(Stage::from));
         let plan = Plan::new(&self, &mut stages, products.lanes);
         let batch = Batch::new(self, &plan);
         let partition = TaskPartition::flushing(pool, isa, plan.work);
@@ -141,12 +147,20 @@ impl<'a> Network<'a> {
         partition.for_each(count, &|thread, chunk| {
             let (areas, sums) = (memory.get(areas, thread), memory.get(sums, thread));
             let sums = sums.wrapping_add(chunk * plan.sums_len);
-            let block = Block { plan: &plan, batch: &batch, products, isa, areas, sums };
+            let block = Block {
+                plan: &plan,
+                batch: &batch,
+                products,
+                isa,
+                areas,
+                sums,
+                upcoming: Default::default(),
+            };
             // SAFETY: the areas and the flag are this thread's, and the rows and their sums this
             // task's. No weight changes until these tasks have ended.
             unsafe {
                 if !memory.get(is_ready, thread).replace(true) {
-                    block.transpose_weights();
+                    block.prepare_thread(chunks.get(chunk));
                 }
                 block.run_chunk(chunks.get(chunk));
             }

@@ -9,12 +9,15 @@ use crate::dense::{Layout, Sinks};
 use crate::partition::{Cut, TaskPartition};
 use crate::simd::MAX_LANES;
 
-/// The most rows in a block.
-const BLOCK_ROWS: usize = 48;
+/// The most rows in a block. One layer's input then about fills a first-level cache, and the rest
+/// waits in the second. Half as many measure 4% slower, since every block reads all the weights and
+/// sums; more gain nothing.
+const BLOCK_ROWS: usize = 96;
 /// The most chunks, which is the most threads that can share a backward pass.
 const MAX_CHUNKS: usize = 64;
-/// The least work in a chunk, in vector instructions.
-const CHUNK_WORK: usize = 48_000;
+/// The least work in a chunk, in vector instructions. With less, a second thread gains less than it
+/// costs to send it the weights and to fetch its sums.
+const CHUNK_WORK: usize = 64_000;
 /// The most outputs for which dot products beat a tile whose vectors are mostly padding.
 const NARROW_OUTPUTS: usize = 4;
 
@@ -102,6 +105,8 @@ pub(super) struct Plan<'a> {
     /// The vector instructions that threads can share.
     pub work: usize,
     pub block_rows: usize,
+    /// The next block's rows, shared out among this one's products.
+    pub prefetched_rows: usize,
     rows: usize,
     /// How many chunks there are, if there are sums.
     fixed_chunks: Option<usize>,
@@ -118,7 +123,7 @@ impl<'a> Plan<'a> {
             _ => stages.iter().position(Stage::has_sink).unwrap_or(stages.len()),
         };
         let block_rows = rows.clamp(1, BLOCK_ROWS);
-        let (mut areas_len, mut sums_len, mut products) = (0, 0, 0);
+        let (mut areas_len, mut sums_len, mut multiply_adds, mut products) = (0, 0, 0, 0);
         let mut area = |rows, cols| Area::append(&mut areas_len, rows, cols);
 
         // Layers that are not visited again take turns at two areas.
@@ -149,12 +154,14 @@ impl<'a> Plan<'a> {
                 sums_len = stage.sums.end;
             }
             let passes = 1 + usize::from(has_sums) + usize::from(has_input_gradient);
-            products += passes * inputs * outputs;
+            multiply_adds += passes * inputs * outputs;
+            let panels = if stage.is_narrow { 0 } else { layout.panels() };
+            products += panels * (1 + usize::from(has_sums)) + usize::from(has_input_gradient);
             (width, spare, input) = (outputs, input, stage.output);
         }
         let last_delta = area(block_rows, width);
 
-        let work = rows.saturating_mul(products.div_ceil(lanes));
+        let work = rows.saturating_mul(multiply_adds.div_ceil(lanes));
         let fixed_chunks = (sums_len > 0).then(|| chunk_count(rows, work));
         // Sharing only the update would move every weight between caches, twice a step.
         let work = if fixed_chunks == Some(1) { 0 } else { work };
@@ -166,6 +173,7 @@ impl<'a> Plan<'a> {
             sums_len,
             work,
             block_rows,
+            prefetched_rows: block_rows.div_ceil(products.max(1)),
             rows,
             fixed_chunks,
         }
@@ -190,6 +198,5 @@ impl<'a> Plan<'a> {
 /// Writing a chunk's sums and adding them up costs as much as a few rows do. With a count that grows
 /// as the root of the rows, a larger batch both wastes less and feeds more threads.
 fn chunk_count(rows: usize, work: usize) -> usize {
-    let by_rows = (rows.isqrt() / 4).max(if rows >= 12 { 2 } else { 1 });
-    1 << by_rows.min(work / CHUNK_WORK).clamp(1, MAX_CHUNKS).ilog2()
+    1 << (rows.isqrt() / 4).min(work / CHUNK_WORK).clamp(1, MAX_CHUNKS).ilog2()
 }

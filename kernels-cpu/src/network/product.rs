@@ -1,11 +1,10 @@
 //! Small matrix products on operands that are already in the cache: the only code here that is
 //! compiled for each instruction set.
 //!
-//! Nothing is packed. A product is cut into strips of columns, and each strip into register tiles of
-//! nearly equal height, so that no tile has too few sums to hide the latency of a multiply-add.
+//! Nothing is packed. A product is cut into register tiles of nearly equal size, so that none has too
+//! few sums to hide the latency of a multiply-add.
 
 use crate::gemm::tile::{self, Factors, ROWS};
-use crate::partition::pieces;
 use crate::simd::{Compress, Vector};
 
 /// The most vectors in a row of a tile, which are those in a row of a panel of weights.
@@ -108,44 +107,53 @@ const fn tile_vectors<V: Vector>(height: usize) -> usize {
     if fitting < MAX_VECTORS { fitting } else { MAX_VECTORS }
 }
 
-/// Tiles of one size, each below the one before.
+/// A rectangle of tiles of one size.
 #[derive(Clone, Copy)]
-struct Stack {
+struct Grid {
     top: usize,
     left: usize,
-    tiles: usize,
+    down: usize,
+    across: usize,
 }
 
 unsafe fn multiply<V: Compress>(product: &Product) {
-    let (rows, cols) = product.shape;
-    let tiles = rows.div_ceil(ROWS);
-    let height = rows.div_ceil(tiles);
-    let short = tiles * height - rows;
-    for vectors in pieces(0..cols.div_ceil(V::LANES), tile_vectors::<V>(height)) {
-        let tall = Stack { top: 0, left: vectors.start * V::LANES, tiles: tiles - short };
-        // SAFETY: the two stacks cover the strip's rows.
-        unsafe {
-            any_stack::<V>(product, tall, height, vectors.len());
-            if short > 0 {
-                let rest = Stack { top: tall.tiles * height, tiles: short, ..tall };
-                any_stack::<V>(product, rest, height - 1, vectors.len());
+    let (rows, vectors) = (product.shape.0, product.shape.1.div_ceil(V::LANES));
+    if rows == 1 && vectors <= MAX_VECTORS {
+        // One row would feel the divisions below.
+        // SAFETY: the tile covers the product.
+        return unsafe {
+            any_tiles::<V>(product, Grid { top: 0, left: 0, down: 1, across: 1 }, 1, vectors)
+        };
+    }
+    let down = rows.div_ceil(ROWS);
+    let height = rows.div_ceil(down);
+    let short = down * height - rows;
+    let width = vectors.div_ceil(vectors.div_ceil(tile_vectors::<V>(height)));
+    let (across, rest) = (vectors / width, vectors % width);
+    for (left, across, width) in [(0, across, width), (across * width * V::LANES, 1, rest)] {
+        let tall = Grid { top: 0, left, down: down - short, across };
+        let below = Grid { top: tall.down * height, down: short, ..tall };
+        for (grid, height) in [(tall, height), (below, height - 1)] {
+            if grid.down > 0 && width > 0 {
+                // SAFETY: the four grids cover the product.
+                unsafe { any_tiles::<V>(product, grid, height, width) };
             }
         }
     }
 }
 
-unsafe fn any_stack<V: Compress>(product: &Product, place: Stack, height: usize, vectors: usize) {
+unsafe fn any_tiles<V: Compress>(product: &Product, grid: Grid, height: usize, vectors: usize) {
     macro_rules! by_vectors {
         ($height:expr) => {
             match vectors {
                 4 if const { tile_vectors::<V>($height) >= 4 } => {
-                    stack::<V, $height, 4>(product, place)
+                    tiles::<V, $height, 4>(product, grid)
                 }
                 3 if const { tile_vectors::<V>($height) >= 3 } => {
-                    stack::<V, $height, 3>(product, place)
+                    tiles::<V, $height, 3>(product, grid)
                 }
-                2 => stack::<V, $height, 2>(product, place),
-                _ => stack::<V, $height, 1>(product, place),
+                2 => tiles::<V, $height, 2>(product, grid),
+                _ => tiles::<V, $height, 1>(product, grid),
             }
         };
     }
@@ -162,51 +170,60 @@ unsafe fn any_stack<V: Compress>(product: &Product, place: Stack, height: usize,
     }
 }
 
-/// Makes tiles of `M` rows of `N` vectors.
-#[inline(never)]
-unsafe fn stack<V: Compress, const M: usize, const N: usize>(product: &Product, place: Stack) {
+/// Makes tiles of `M` rows of `N` vectors, a column of them at a time.
+unsafe fn tiles<V: Compress, const M: usize, const N: usize>(product: &Product, grid: Grid) {
     // SAFETY: the tiles are inside the product, whose rows have whole vectors.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
-                let (Product { factors, c, addend, finish, .. }, left) = (product, place.left);
-                for top in (0..place.tiles).map(|tile| place.top + tile * M) {
-                    let a = factors.a.wrapping_add(top * factors.a_row_stride);
-                    let factors = Factors { a, b: factors.b.wrapping_add(left), ..*factors };
-                    let mut sums = tile::sums::<V, M, N>(&factors, M);
-                    macro_rules! each {
-                        ($sum:ident, $place:ident in $matrix:expr => $body:expr) => {
-                            let matrix = Rows { start: $matrix.at(top, left), ..*$matrix };
-                            for (row, sums) in sums.iter_mut().enumerate() {
-                                for (at, $sum) in sums.iter_mut().enumerate() {
-                                    let $place = matrix.at(row, at * V::LANES);
-                                    $body;
-                                }
-                            }
-                        };
-                    }
-                    if let Some(addend) = addend {
-                        each!(sum, from in addend => *sum = sum.add(V::load(from)));
-                    }
-                    match finish {
-                        Finish::None => {
-                            each!(sum, to in c => sum.store(to));
-                        }
-                        Finish::Relu => {
-                            each!(sum, to in c => sum.where_positive(*sum).store(to));
-                        }
-                        Finish::TimesReluSlope => {
-                            each!(sum, to in c => sum.where_positive(V::load(to)).store(to));
-                        }
-                        Finish::Times(slopes) => {
-                            each!(sum, from in slopes => *sum = sum.mul(V::load(from)));
-                            each!(sum, to in c => sum.store(to));
-                        }
+                for left in (0..grid.across).map(|tile| grid.left + tile * N * V::LANES) {
+                    for top in (0..grid.down).map(|tile| grid.top + tile * M) {
+                        one_tile::<V, M, N>(product, top, left);
                     }
                 }
             },
         );
+    }
+}
+
+#[inline(always)]
+unsafe fn one_tile<V: Compress, const M: usize, const N: usize>(
+    Product { factors, c, addend, finish, .. }: &Product,
+    top: usize,
+    left: usize,
+) {
+    let a = factors.a.wrapping_add(top * factors.a_row_stride);
+    let factors = Factors { a, b: factors.b.wrapping_add(left), ..*factors };
+    // SAFETY: the caller vouches for `V` and for the tile.
+    unsafe {
+        let mut sums = tile::sums::<V, M, N>(&factors, M);
+        // Evaluates `$body` for each vector of sums and its place in `$matrix`.
+        macro_rules! each {
+            ($sum:ident, $place:ident in $matrix:expr => $body:expr) => {{
+                let matrix = Rows { start: $matrix.at(top, left), ..*$matrix };
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    for (at, $sum) in sums.iter_mut().enumerate() {
+                        let $place = matrix.at(row, at * V::LANES);
+                        $body;
+                    }
+                }
+            }};
+        }
+        if let Some(addend) = addend {
+            each!(sum, from in addend => *sum = sum.add(V::load(from)));
+        }
+        match finish {
+            Finish::None => each!(sum, to in c => sum.store(to)),
+            Finish::Relu => each!(sum, to in c => sum.where_positive(*sum).store(to)),
+            Finish::TimesReluSlope => {
+                each!(sum, to in c => sum.where_positive(V::load(to)).store(to))
+            }
+            Finish::Times(slopes) => {
+                each!(sum, from in slopes => *sum = sum.mul(V::load(from)));
+                each!(sum, to in c => sum.store(to));
+            }
+        }
     }
 }
 

@@ -103,7 +103,7 @@ fn gradients<V: Compress>(widths: &[usize], rows: usize, panel: usize) -> Vec<f3
     let network = Network {
         rows,
         input: Matrix::new(&input, rows, inputs, inputs),
-        selection: Selection::ALL,
+        selection: Gather::From(0),
         input_copy: None,
         seed: 0,
         end: End::OutputGradient(Matrix::new(&delta, rows, outputs, outputs)),

@@ -4,10 +4,11 @@ use warpmill_formulas::random::draw_row;
 use warpmill_formulas::weighting::{Mean, TOTALS};
 use warpmill_formulas::{Activation, Criterion, Dropout, Loss, RuleKind, TensorRule};
 use warpmill_kernels_cpu::dense::{GradientSink, Layout, panel_width};
+use warpmill_kernels_cpu::gather::Gather;
 use warpmill_kernels_cpu::loss::{Targets, Weights};
 use warpmill_kernels_cpu::network::{End, Layer, Network, Objective};
 use warpmill_kernels_cpu::optimize::Update;
-use warpmill_kernels_cpu::{Isa, Pool, Scratch, Selection};
+use warpmill_kernels_cpu::{Isa, Pool, Scratch};
 
 use crate::dense::{STEP, in_panels, rule};
 use crate::support::{Table, assert_close, everywhere};
@@ -126,7 +127,7 @@ fn network<'a>(input: &'a Table, end: End<'a>) -> Network<'a> {
     Network {
         rows: input.rows,
         input: input.view(),
-        selection: Selection::ALL,
+        selection: Gather::From(0),
         input_copy: None,
         seed: STEP.seed,
         end,
@@ -174,7 +175,8 @@ fn a_prediction_does_not_depend_on_its_batch() {
     }
 }
 
-/// The first layer adds to what is stored, and the third has a frozen weight.
+/// The first layer adds to what is stored, and the third has a frozen weight. The weights' padding is
+/// large enough to overflow.
 #[test]
 fn gradients_match_plain_loops() {
     for (number, (layers, rows)) in cases().enumerate() {
@@ -183,7 +185,10 @@ fn gradients_match_plain_loops() {
         let (to_input, to_layers) =
             backward(&layers, &forward(&layers, widen(&input)), widen(&delta));
         let results = everywhere(|pool, isa| {
-            let (weights, mut stored) = (weights_on(isa, &layers), weights_on(isa, &layers));
+            let (mut weights, mut stored) = (weights_on(isa, &layers), weights_on(isa, &layers));
+            for padding in weights.iter_mut().flatten().filter(|weight| **weight == 0.0) {
+                *padding = f32::MAX;
+            }
             stored[1..].iter_mut().for_each(|gradient| gradient.fill(f32::NAN));
             let mut input_gradient = Table::poisoned(rows, input.cols);
             let mut with_sinks = stored.iter_mut().enumerate().map(|(at, gradient)| {
@@ -220,9 +225,9 @@ fn a_step_matches_plain_loops() {
         let row_weights = Table::from_fn(DATA_ROWS, 1, |row, _| (row % 3) as f64);
         let draw = |row: usize| draw_row(STEP.seed, row as u32, DATA_ROWS as u32);
         let (selection, order): (_, Vec<u32>) = match number % 3 {
-            0 => (Some(Selection::From(40)), (40..40 + rows as u32).collect()),
+            0 => (Some(Gather::From(40)), (40..40 + rows as u32).collect()),
             1 => {
-                let random = Selection::Random { seed: STEP.seed, rows: DATA_ROWS as u32 };
+                let random = Gather::Random { seed: STEP.seed, rows: DATA_ROWS as u32 };
                 (Some(random), (0..rows).map(draw).collect())
             }
             _ => (None, (0..rows as u32).rev().collect()),
@@ -263,7 +268,7 @@ fn a_step_matches_plain_loops() {
                 totals: &mut totals,
             });
             let (selection, input_copy) =
-                (selection.unwrap_or(Selection::Listed(&order)), Some(copy.view_mut()));
+                (selection.unwrap_or(Gather::ordered(Some(&order), 0)), Some(copy.view_mut()));
             let network = Network { rows, selection, input_copy, ..network(&input, end) };
             network.run(&mut with_sinks, pool, isa, &mut Scratch::default()).unwrap();
             let widened = |values: Vec<f32>| values.into_iter().map(f64::from).collect();
