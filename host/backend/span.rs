@@ -4,6 +4,7 @@
 //! long as the command runs.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 /// Consecutive elements.
@@ -56,6 +57,16 @@ impl<T> Span<T> {
     /// An empty buffer has no address, but an empty slice needs one.
     fn non_null(self) -> *mut T {
         if self.len == 0 { NonNull::dangling().as_ptr() } else { self.pointer() }
+    }
+}
+
+impl<T> MatrixSpan<T> {
+    /// Those of its columns.
+    pub fn columns(self, columns: Range<usize>) -> Self {
+        let cols = columns.len();
+        let len = if self.rows == 0 { 0 } else { (self.rows - 1) * self.ld + cols };
+        let address = self.span.address + (columns.start * size_of::<T>()) as u64;
+        Self { span: Span::new(address, len), cols, ..self }
     }
 }
 

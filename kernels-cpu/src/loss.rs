@@ -251,13 +251,12 @@ impl Group {
 
     #[inline(always)]
     fn add_to(&self, totals: &mut [[f64; TOTALS]]) {
-        let mut terms = [[0.0; GROUP_ROWS]; TOTALS];
-        for lane in 0..GROUP_ROWS {
-            let weight = RowWeight(self.weights[lane]);
-            terms[0][lane] = weight.weigh(self.losses[lane]);
-            terms[1][lane] = weight.weigh(self.hits[lane]);
-            terms[2][lane] = weight.weigh(self.class_weights[lane].into());
-            terms[3][lane] = weight.weigh(1.0);
+        let (class_weights, ones) = (self.class_weights.map(f64::from), [1.0; GROUP_ROWS]);
+        let mut terms: [_; TOTALS] = [self.losses, self.hits, class_weights, ones];
+        for terms in &mut terms {
+            for (term, weight) in terms.iter_mut().zip(self.weights) {
+                *term = RowWeight(weight).weigh(*term);
+            }
         }
         for (lane, totals) in totals.iter_mut().enumerate() {
             for (total, terms) in totals.iter_mut().zip(&terms) {

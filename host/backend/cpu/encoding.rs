@@ -1,22 +1,18 @@
 //! An input encoding's passes. The forward pass checks its input first, so a failure writes nothing.
 
 use warpmill_formulas::encoding::{Encoder, EncoderKind};
-use warpmill_kernels_cpu::Matrix;
 use warpmill_kernels_cpu::encoding::{self, Encoding, Invalid};
 
 use super::Cpu;
 use super::operands::out_of_memory;
-use crate::Result;
 use crate::backend::command::{
     Encode, EncodeBackward, EncodingOperands, Execute, GradientSink, invalid_input,
 };
+use crate::{Error, Result};
 
-fn check(encoder: &Encoder, input: Matrix<'_, f32>) -> Result<()> {
+pub(super) fn refusal(encoder: &Encoder, Invalid { row, column, value }: Invalid) -> Error {
     let entries = (encoder.kind() == EncoderKind::Embedding).then_some(encoder.entries());
-    match encoding::find_invalid(encoder, input) {
-        Some(Invalid { row, column, value }) => Err(invalid_input(row, column, value, entries)),
-        None => Ok(()),
-    }
+    invalid_input(row, column, value, entries)
 }
 
 impl Execute<Cpu> for Encode {
@@ -24,7 +20,9 @@ impl Execute<Cpu> for Encode {
         // SAFETY: only the output is written, and it overlaps nothing.
         let (input, table, output) =
             unsafe { (self.input.matrix(), self.table.slice(), self.output.matrix_mut()) };
-        check(&self.encoder, input)?;
+        if let Some(invalid) = encoding::find_invalid(&self.encoder, input) {
+            return Err(refusal(&self.encoder, invalid));
+        }
         Encoding::new(self.encoder, table).run(&cpu.pool, cpu.isa, input, output);
         Ok(())
     }

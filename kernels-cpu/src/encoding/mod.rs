@@ -27,7 +27,7 @@ const CORNER_WORK: usize = 8;
 /// An encoder with its table, ready for any number of rows and threads.
 #[derive(Clone, Debug)]
 pub struct Encoding<'a> {
-    encoder: Encoder,
+    pub(crate) encoder: Encoder,
     table: &'a [f32],
     levels: Levels,
 }
@@ -53,7 +53,7 @@ impl<'a> Encoding<'a> {
     }
 
     /// Roughly what a pass over `rows` rows costs, in vector instructions.
-    fn work(&self, rows: usize) -> usize {
+    pub(crate) fn work(&self, rows: usize) -> usize {
         let encoder = &self.encoder;
         rows.saturating_mul(match encoder.kind() {
             EncoderKind::Identity | EncoderKind::Embedding => CORNER_WORK + encoder.outputs() / 2,

@@ -1,11 +1,14 @@
 //! A block's traffic with the caller's memory: its inputs, and what the last layer ends in.
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
+use warpmill_formulas::encoding::Encoder;
 use warpmill_formulas::weighting::TOTALS;
 
 use super::plan::Plan;
 use super::{End, Network, Objective};
+use crate::encoding::{Invalid, find_invalid};
 use crate::gather::Gather;
 use crate::loss::{Score, Targets};
 use crate::pool::SharedPtr;
@@ -17,6 +20,8 @@ pub(super) struct Batch<'a> {
     pub network: Network<'a>,
     /// The objective's totals, if there is one.
     totals: SharedPtr<f64>,
+    /// The first value so far that could not be encoded.
+    invalid: Mutex<Option<(Encoder, Invalid)>>,
 }
 
 impl<'a> Batch<'a> {
@@ -25,7 +30,8 @@ impl<'a> Batch<'a> {
     pub fn new(mut network: Network<'a>, plan: &Plan<'_>) -> Self {
         let Network { rows, input, ref input_copy, ref input_gradient, .. } = network;
         let (inputs, outputs) = (plan.stages[0].layout.inputs, plan.last().layout.outputs);
-        assert_eq!(input.cols, inputs);
+        let encoded = network.encodings.iter().map(|encoding| encoding.encoder.outputs());
+        assert_eq!(encoded.reduce(|left, right| left + right).unwrap_or(input.cols), inputs);
         assert!(input_copy.as_ref().is_none_or(|copy| copy.shape() == (rows, input.cols)));
         assert!(input_gradient.as_ref().is_none_or(|gradient| gradient.shape() == (rows, inputs)));
         let mut totals: &mut [f64] = &mut [];
@@ -37,7 +43,13 @@ impl<'a> Batch<'a> {
                 assert!(totals.len() / TOTALS >= rows);
             }
         }
-        Self { network, totals: SharedPtr(totals.as_mut_ptr()) }
+        Self { network, totals: SharedPtr(totals.as_mut_ptr()), invalid: Mutex::new(None) }
+    }
+
+    /// The first value that could not be encoded, with its row of the input.
+    pub fn into_invalid(self) -> Option<(Encoder, Invalid)> {
+        let (encoder, found) = self.invalid.into_inner().unwrap_or_else(PoisonError::into_inner)?;
+        Some((encoder, Invalid { row: self.network.selection.source(found.row), ..found }))
     }
 
     /// Asks for what `rows` will read.
@@ -89,6 +101,35 @@ impl<'a> Batch<'a> {
             unsafe { write_rows(selected, input_copy, rows) };
         }
         selected
+    }
+
+    /// Fills `to` with the encodings of `selected`, which are the batch's rows from `first` on.
+    pub fn encode(
+        &self,
+        isa: Isa,
+        first: usize,
+        selected: Matrix<'_, f32>,
+        to: MatrixMut<'_, f32>,
+    ) {
+        let mut left = 0;
+        for encoding in self.network.encodings {
+            if let Some(found) = find_invalid(&encoding.encoder, selected) {
+                self.report(encoding.encoder, Invalid { row: first + found.row, ..found });
+            }
+            let cols = left..left + encoding.encoder.outputs();
+            left = cols.end;
+            // SAFETY: one part is alive at a time.
+            encoding.encode_rows(isa, selected, unsafe { to.part(0..selected.rows, cols) });
+        }
+    }
+
+    /// Keeps the earliest row of the batch, so that the threads do not decide which is reported.
+    #[cold]
+    fn report(&self, encoder: Encoder, found: Invalid) {
+        let mut earliest = self.invalid.lock().unwrap_or_else(PoisonError::into_inner);
+        if earliest.is_none_or(|(_, earliest)| found.row < earliest.row) {
+            *earliest = Some((encoder, found));
+        }
     }
 
     /// Takes the last layer's `outputs`, and gives the loss's gradient with respect to them.

@@ -107,14 +107,20 @@ impl Block<'_> {
 
     /// The first layer's input.
     unsafe fn read_input(&self, rows: Range<usize>) -> Rows {
-        let first = &self.plan.stages[0];
+        let (first, count) = (&self.plan.stages[0], rows.len());
         // SAFETY: the same contract.
-        let input = unsafe {
-            let area = self.matrix(first.input, rows.len(), first.layout.inputs);
-            // A backward pass writes to the area.
-            self.batch.select(rows, area, self.plan.lowest > 0)
-        };
-        Rows::new(input.at(0, 0), input.ld)
+        unsafe {
+            let area = self.matrix(first.input, count, first.layout.inputs);
+            let Some(unencoded) = self.plan.unencoded else {
+                // A backward pass through the first layer writes to its input.
+                let input = self.batch.select(rows, area, self.plan.lowest > 0);
+                return Rows::new(input.at(0, 0), input.ld);
+            };
+            let unencoded = self.matrix(unencoded, count, self.batch.network.input.cols);
+            let selected = self.batch.select(rows.clone(), unencoded, true);
+            self.batch.encode(self.isa, rows.start, selected, area);
+            self.rows(first.input)
+        }
     }
 
     unsafe fn apply_layer(&self, stage: &Stage<'_>, input: Rows, rows: Range<usize>) {

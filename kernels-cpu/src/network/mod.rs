@@ -1,4 +1,4 @@
-//! A chain of narrow dense layers as one kernel, with denormals flushed to zero.
+//! Any encodings and a chain of narrow dense layers as one kernel, with denormals flushed to zero.
 //!
 //! A thread takes a block of rows through every layer and back before it starts on the next, so
 //! activations never leave its cache. It adds the weight gradients into the sums of the block's
@@ -21,10 +21,12 @@ mod product;
 mod tests;
 
 use smallvec::SmallVec;
+use warpmill_formulas::encoding::Encoder;
 use warpmill_formulas::weighting::Mean;
 use warpmill_formulas::{Activation, Criterion, Dropout};
 
 use crate::dense::{GradientSink, Layout, PartialSums};
+use crate::encoding::{Encoding, Invalid};
 use crate::gather::Gather;
 use crate::loss::{Targets, Weights};
 use crate::partition::TaskPartition;
@@ -52,6 +54,8 @@ pub struct Network<'a> {
     pub selection: Gather<'a>,
     /// Receives the batch's rows of the input.
     pub input_copy: Option<MatrixMut<'a, f32>>,
+    /// If there are any, the first layer reads their outputs side by side.
+    pub encodings: &'a [Encoding<'a>],
     /// This step's seed for dropout.
     pub seed: u32,
     /// What follows the last layer.
@@ -99,11 +103,20 @@ pub struct Objective<'a> {
     pub totals: &'a mut [f64],
 }
 
+/// Why a network's passes changed no weight.
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    /// The scratch memory could not grow.
+    Memory(OutOfMemory),
+    /// This encoder cannot encode that value, the batch's first such. Its row is the input's.
+    Input(Encoder, Invalid),
+}
+
 impl<'a> Network<'a> {
     /// Runs the passes through `layers`.
     ///
     /// # Errors
-    /// `scratch` could not grow.
+    /// `scratch` could not grow, or an input is not valid for its encoding.
     ///
     /// # Panics
     /// There is no layer, a width is zero, the shapes do not agree, or a row is out of range.
@@ -113,7 +126,7 @@ impl<'a> Network<'a> {
         pool: &Pool,
         isa: Isa,
         scratch: &mut Scratch,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<(), Failure> {
         // SAFETY: `isa` proves its own vector.
         let products = with_vector!(isa, V = F32 => unsafe { Products::new::<V>() });
         self.run_with(products, layers, pool, isa, scratch)
@@ -126,7 +139,7 @@ impl<'a> Network<'a> {
         pool: &Pool,
         isa: Isa,
         scratch: &mut Scratch,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<(), Failure> {
         let mut stages = SmallVec::<[Stage<'_>; INLINE_LAYERS]>::new();
         stages.extend(layers.map(Stage::from));
         let plan = Plan::new(&self, &mut stages, products.lanes);
@@ -139,7 +152,7 @@ impl<'a> Network<'a> {
         let mut arrays = ScratchLayout::new(partition.threads());
         let (areas, is_ready) = (arrays.private(plan.areas_len), arrays.private::<bool>(1));
         let sums = arrays.shared::<f32>(count.saturating_mul(plan.sums_len));
-        let memory = scratch.provide(&arrays)?;
+        let memory = scratch.provide(&arrays).map_err(Failure::Memory)?;
         for thread in 0..partition.threads() {
             // SAFETY: no task runs yet.
             unsafe { memory.get(is_ready, thread).write(false) };
@@ -165,6 +178,9 @@ impl<'a> Network<'a> {
                 block.run_chunk(chunks.get(chunk));
             }
         });
+        if let Some((encoder, invalid)) = batch.into_invalid() {
+            return Err(Failure::Input(encoder, invalid));
+        }
 
         partition.for_each_range(plan.sums_len, MAX_LANES, &|range| {
             for stage in plan.stages.iter().filter(|stage| !stage.sums.is_empty()) {

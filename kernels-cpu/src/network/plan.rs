@@ -96,6 +96,8 @@ pub(super) struct Plan<'a> {
     pub stages: &'a [Stage<'a>],
     /// The stage at which the backward pass ends; their number if there is none.
     pub lowest: usize,
+    /// The selected rows of the input, if there are encodings.
+    pub unencoded: Option<Area>,
     /// The gradient with respect to the last layer's output, then to its pre-activations.
     pub last_delta: Area,
     /// The elements in all the areas.
@@ -160,14 +162,18 @@ impl<'a> Plan<'a> {
             (width, spare, input) = (outputs, input, stage.output);
         }
         let last_delta = area(block_rows, width);
+        let unencoded =
+            (!network.encodings.is_empty()).then(|| area(block_rows, network.input.cols));
 
-        let work = rows.saturating_mul(multiply_adds.div_ceil(lanes));
+        let encoding_work = network.encodings.iter().map(|it| it.work(1)).sum::<usize>();
+        let work = rows.saturating_mul(multiply_adds.div_ceil(lanes) + encoding_work);
         let fixed_chunks = (sums_len > 0).then(|| chunk_count(rows, work));
         // Sharing only the update would move every weight between caches, twice a step.
         let work = if fixed_chunks == Some(1) { 0 } else { work };
         Self {
             stages,
             lowest,
+            unencoded,
             last_delta,
             areas_len,
             sums_len,

@@ -105,6 +105,7 @@ fn gradients<V: Compress>(widths: &[usize], rows: usize, panel: usize) -> Vec<f3
         input: Matrix::new(&input, rows, inputs, inputs),
         selection: Gather::From(0),
         input_copy: None,
+        encodings: &[],
         seed: 0,
         end: End::OutputGradient(Matrix::new(&delta, rows, outputs, outputs)),
         input_gradient: Some(MatrixMut::new(&mut input_gradient, rows, inputs, inputs)),

@@ -1,14 +1,16 @@
 //! The whole-network kernel.
 
+use warpmill_formulas::encoding::Encoder;
 use warpmill_formulas::random::draw_row;
 use warpmill_formulas::weighting::{Mean, TOTALS};
 use warpmill_formulas::{Activation, Criterion, Dropout, Loss, RuleKind, TensorRule};
 use warpmill_kernels_cpu::dense::{GradientSink, Layout, panel_width};
+use warpmill_kernels_cpu::encoding::{Encoding, Invalid};
 use warpmill_kernels_cpu::gather::Gather;
 use warpmill_kernels_cpu::loss::{Targets, Weights};
-use warpmill_kernels_cpu::network::{End, Layer, Network, Objective};
+use warpmill_kernels_cpu::network::{End, Failure, Layer, Network, Objective};
 use warpmill_kernels_cpu::optimize::Update;
-use warpmill_kernels_cpu::{Isa, Pool, Scratch};
+use warpmill_kernels_cpu::{Isa, MatrixMut, Pool, Scratch};
 
 use crate::dense::{STEP, in_panels, rule};
 use crate::support::{Table, assert_close, everywhere};
@@ -129,6 +131,7 @@ fn network<'a>(input: &'a Table, end: End<'a>) -> Network<'a> {
         input: input.view(),
         selection: Gather::From(0),
         input_copy: None,
+        encodings: &[],
         seed: STEP.seed,
         end,
         input_gradient: None,
@@ -295,4 +298,59 @@ fn a_step_matches_plain_loops() {
             );
         }
     }
+}
+
+#[test]
+fn encodings_inside_give_the_bits_of_encodings_before() {
+    let grid = Encoder::hash_grid(1, 2, 5, 2, 256, 4, 1.5, false).unwrap();
+    let encoders = [Encoder::embedding(0, 7, 18), grid, Encoder::frequency(2, 1, 2)];
+    let tables =
+        encoders.map(|encoder| Table::<f32>::random(1, encoder.table_len(), 1.0, 3).values);
+    let encodings =
+        [0, 1, 2].map(|at| Encoding::new(encoders[at], &tables[at][..encoders[at].table_len()]));
+    let (layers, rows) = cases().nth(4).unwrap();
+    let mut input =
+        Table::from_fn(rows, 3, |r, c| [r % 7, r, r * r % 601][c] as f64 / [1.0, 601.0][c.min(1)]);
+    let order = (0..rows as u32).rev().collect::<Vec<_>>();
+
+    let run = |pool: &Pool, isa, input: &Table, encodings: &[Encoding<'_>]| {
+        let (delta, mut gradient) = (Table::random(rows, 3, 1.0, 4), Table::poisoned(rows, 32));
+        let (weights, mut stored) = (weights_on(isa, &layers), weights_on(isa, &layers));
+        let mut with_sinks = stored.iter_mut().enumerate().map(|(at, gradient)| {
+            let (weights, frozen) = (&weights[at], [false; 2]);
+            layers[at]
+                .with(isa, GradientSink::Store { weights, gradient, accumulate: false, frozen })
+        });
+        let network = Network {
+            selection: Gather::ordered(Some(&order), 0),
+            encodings,
+            input_gradient: Some(gradient.view_mut()),
+            ..network(input, End::OutputGradient(delta.view()))
+        };
+        let result = network.run(&mut with_sinks, pool, isa, &mut Scratch::default());
+        (result, [gradient.values, stored.concat()])
+    };
+    let pool = Pool::new(2).unwrap();
+    for (isa, inside) in everywhere(|pool, isa| run(pool, isa, &input, &encodings).1) {
+        let mut encoded = Table::poisoned(rows, 32);
+        let ld = encoded.values.len() / rows;
+        for (encoding, (left, cols)) in encodings.iter().zip([(0, 18), (18, 10), (28, 4)]) {
+            let output = MatrixMut::new(&mut encoded.values[left..], rows, cols, ld);
+            encoding.run(&pool, isa, input.view(), output);
+        }
+        let before = run(&pool, isa, &encoded, &[]).1.concat();
+        assert_close(
+            &inside.concat(),
+            &before.into_iter().map(f64::from).collect::<Vec<_>>(),
+            0.0,
+            isa,
+        );
+    }
+
+    // The batch reaches the later row first, and no gradient is stored.
+    let ld = input.values.len() / rows;
+    (input.values[20 * ld], input.values[500 * ld + 2]) = (7.0, f32::NAN);
+    let (result, [_, stored]) = run(&pool, Isa::best(), &input, &encodings);
+    assert!(matches!(result, Err(Failure::Input(_, Invalid { row: 500, column: 2, .. }))));
+    assert_eq!(stored, weights_on(Isa::best(), &layers).concat());
 }
