@@ -1,6 +1,7 @@
 //! A whole narrow network.
 
 use smallvec::SmallVec;
+use warpmill_kernels_cpu::Isa;
 use warpmill_kernels_cpu::encoding::Encoding;
 use warpmill_kernels_cpu::gather::Gather;
 use warpmill_kernels_cpu::network::{self, Failure};
@@ -21,7 +22,11 @@ const MAX_WEIGHTS: usize = 256 * 256;
 /// The same with a backward pass, whose transposed weights and sums need room in the cache too.
 const MAX_TRAINED_WEIGHTS: usize = 256 * 128;
 
-pub(crate) fn fuses(_: &Cores, shape: &NetworkShape<'_>) -> bool {
+pub(crate) fn fuses(cores: &Cores, shape: &NetworkShape<'_>) -> bool {
+    // On x86-64 the portable kernels serve to repeat a release's bits, and sum in its order.
+    if cfg!(target_arch = "x86_64") && cores.isa().is_ok_and(|isa| isa == Isa::PORTABLE) {
+        return false;
+    }
     let most = if shape.backward { MAX_TRAINED_WEIGHTS } else { MAX_WEIGHTS };
     let fits = |pair: &[usize]| (1..=most).contains(&pair[0].saturating_mul(pair[1]));
     shape.widths[0] <= MAX_INPUTS && shape.widths.windows(2).all(fits)

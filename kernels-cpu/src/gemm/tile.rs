@@ -121,19 +121,29 @@ unsafe fn sized<V: Vector, const M: usize, const N: usize>(
     }
 }
 
-/// `a * b` for `M` rows of `N` vectors. If `rows` is `M - 1`, the last repeats the one before.
+/// `a * b` for `M` rows of `N` vectors.
 ///
 /// # Safety
-/// The processor has `V`, and `factors` are valid for `rows` rows of `N` vectors.
+/// The processor has `V`, and `factors` are valid for that shape.
 #[inline(always)]
 pub(crate) unsafe fn sums<V: Vector, const M: usize, const N: usize>(
     factors: &Factors<V::Element>,
-    rows: usize,
 ) -> [[V; N]; M] {
     // SAFETY: the same contract.
     unsafe {
         let mut sums = [[V::zero(); N]; M];
-        accumulate(&mut sums, factors, rows);
+        // As in `sized`. Lower tiles are too rare to be worth the code.
+        let unroll = const { V::REGISTERS == 16 && M >= ROWS - 1 && N > 1 };
+        let rest = match *factors {
+            all @ Factors { a_depth_stride: 1, .. } if unroll => {
+                unrolled(&mut sums, Factors { a_depth_stride: 1, ..all })
+            }
+            all @ Factors { a_row_stride: 1, .. } if unroll => {
+                unrolled(&mut sums, Factors { a_row_stride: 1, ..all })
+            }
+            all => all,
+        };
+        accumulate(&mut sums, &rest, M);
         sums
     }
 }
@@ -155,7 +165,7 @@ unsafe fn unrolled<V: Vector, const M: usize, const N: usize>(
     factors
 }
 
-/// Adds `a * b` to `sums`, on the terms of [`sums`].
+/// Adds `a * b` to `sums`. If `rows` is `M - 1`, the last repeats the one before.
 #[inline(always)]
 unsafe fn accumulate<V: Vector, const M: usize, const N: usize>(
     sums: &mut [[V; N]; M],

@@ -197,7 +197,7 @@ unsafe fn one_tile<V: Compress, const M: usize, const N: usize>(
     let factors = Factors { a, b: factors.b.wrapping_add(left), ..*factors };
     // SAFETY: the caller vouches for `V` and for the tile.
     unsafe {
-        let mut sums = tile::sums::<V, M, N>(&factors, M);
+        let mut sums = tile::sums::<V, M, N>(&factors);
         // Evaluates `$body` for each vector of sums and its place in `$matrix`.
         macro_rules! each {
             ($sum:ident, $place:ident in $matrix:expr => $body:expr) => {{
