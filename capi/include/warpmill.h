@@ -708,10 +708,17 @@ warpmill_status warpmill_mlp_new(const struct warpmill_stream *stream,
                                  uint64_t seed,
                                  struct warpmill_mlp **out);
 
-// Reads a safetensors file onto the stream's device.
+// Reads a safetensors file onto the stream's device. See `warpmill_mlp_has_preprocessing` before
+// you give it raw features.
 warpmill_status warpmill_mlp_load(const struct warpmill_stream *stream,
                                   const char *path,
                                   struct warpmill_mlp **out);
+
+// Whether the network came from a file that has preprocessing, as those of `warpmill train` do;
+// false for null. It then takes scaled and encoded features and gives scaled outputs, and nothing
+// here converts them: give raw rows to `warpmill predict`, or to the `Predictor` of the Rust crate
+// `warpmill-data`. `warpmill_mlp_save` keeps the preprocessing.
+bool warpmill_mlp_has_preprocessing(const struct warpmill_mlp *mlp);
 
 // The same network, weights and settings on the stream's device, which may be another one.
 warpmill_status warpmill_mlp_clone(const struct warpmill_stream *stream,

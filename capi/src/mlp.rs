@@ -62,7 +62,8 @@ pub unsafe extern "C" fn warpmill_mlp_new(
     })
 }
 
-/// Reads a safetensors file onto the stream's device.
+/// Reads a safetensors file onto the stream's device. See `warpmill_mlp_has_preprocessing` before
+/// you give it raw features.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn warpmill_mlp_load(
     stream: Option<&warpmill_stream>,
@@ -73,6 +74,15 @@ pub unsafe extern "C" fn warpmill_mlp_load(
         // SAFETY: the header's contract.
         Mlp::load(&need!(stream).0, unsafe { text("path", path) }?).map(warpmill_mlp::new)
     })
+}
+
+/// Whether the network came from a file that has preprocessing, as those of `warpmill train` do;
+/// false for null. It then takes scaled and encoded features and gives scaled outputs, and nothing
+/// here converts them: give raw rows to `warpmill predict`, or to the `Predictor` of the Rust crate
+/// `warpmill-data`. `warpmill_mlp_save` keeps the preprocessing.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpmill_mlp_has_preprocessing(mlp: Option<&warpmill_mlp>) -> bool {
+    mlp.is_some_and(|mlp| mlp.0.preprocessing().is_some())
 }
 
 /// The same network, weights and settings on the stream's device, which may be another one.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use warpmill_data::internal::printable;
 
 static MUTED: AtomicBool = AtomicBool::new(false);
 
@@ -25,8 +26,13 @@ pub(crate) use {notice, say};
 pub fn write_notice(message: fmt::Arguments) {
     if !is_muted() {
         // There is nowhere left to report a failure.
-        let _ = writeln!(io::stderr(), "{message}");
+        let _ = writeln!(io::stderr(), "{}", printable_lines(message));
     }
+}
+
+/// A message may quote a file or its name, whose escape codes a terminal must not obey.
+fn printable_lines(message: fmt::Arguments) -> String {
+    message.to_string().split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// Warns even in a muted rank, as the first rank's machine may not have the same fault.

@@ -1,8 +1,9 @@
-//! Parsers for the library's enums, whose names are the flags' values.
+//! Parsers for the libraries' enums, whose names are the flags' values.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use warpmill::{Activation, Device, Loss, Precision};
+use warpmill_data::{Missing, ScalingChoice, Task};
 
 use crate::console::notice;
 
@@ -38,6 +39,37 @@ pub fn activation() -> impl TypedValueParser<Value = Activation> {
 
 pub fn loss() -> impl TypedValueParser<Value = Loss> {
     by_name(Loss::ALL, Loss::name, &[("binary-cross-entropy", "bce"), ("cross-entropy", "ce")])
+}
+
+pub fn missing() -> impl TypedValueParser<Value = Missing> {
+    described(&[
+        (Missing::Error, "error", "Stop, and name its line and column"),
+        (Missing::Fill, "fill", "Use the training rows' mean; drop the row if it is the label"),
+        (Missing::Drop, "drop", "Leave the row out"),
+    ])
+}
+
+pub fn scaling() -> impl TypedValueParser<Value = ScalingChoice> {
+    let auto = "Standardize tables, divide bytes by 255, and leave small numbers in arrays alone";
+    described(&[
+        (ScalingChoice::Auto, "auto", auto),
+        (ScalingChoice::Standard, "standard", "Standardize every column"),
+        (ScalingChoice::None, "none", "Use the numbers as they are"),
+    ])
+}
+
+pub fn task() -> impl TypedValueParser<Value = Task> {
+    described(&[(Task::Classify, "classify", "Classes"), (Task::Regress, "regress", "Quantities")])
+}
+
+/// One of `all`, each of which has its name and its help.
+fn described<T: Copy + Send + Sync + 'static>(
+    all: &[(T, &'static str, &'static str)],
+) -> impl TypedValueParser<Value = T> + use<T> {
+    let (values, all) = (all.iter().map(|it| PossibleValue::new(it.1).help(it.2)), all.to_vec());
+    PossibleValuesParser::new(values).try_map(move |text| {
+        all.iter().find(|it| it.1 == text).map(|it| it.0).ok_or("unknown name")
+    })
 }
 
 /// One of `all`, by its name or by the alias that is paired with that.

@@ -2,12 +2,15 @@
 
 mod commands;
 mod console;
-mod data;
 mod devices;
+mod download;
 mod flags;
+mod interrupt;
+mod mnist;
 mod model;
 mod plot;
 mod ranks;
+mod reading;
 
 use std::process::ExitCode;
 
@@ -36,7 +39,8 @@ fn main() -> ExitCode {
         // Closed output is no failure: like `| head`, the reader has all that it wants.
         Err(error) if !error.is::<OutputClosed>() => {
             console::unmute();
-            ranks::abandon(&format!("{error:#}"), |problem| notice!("error: {problem}"));
+            let problems = reading::describe(&error).join("\nerror: ");
+            ranks::abandon(&problems, |problems| notice!("error: {problems}"));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
         _ => {

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use warpmill::store::{Model, Notes};
+use warpmill::store::{Model, PREPROCESSING_NOTE};
 use warpmill::{Activation, Mlp, Node, NodeKind, Stream};
+use warpmill_data::Recipe;
+use warpmill_data::internal::WARNING_NOTE;
 
-use crate::data::Recipe;
+use crate::console::notice;
 
 /// The model's name in a folder of results.
 pub const FILE: &str = "model.safetensors";
 /// The checkpoint's name there.
 pub const CHECKPOINT: &str = "checkpoint.safetensors";
-/// The recipe's key among a model's notes.
-const RECIPE_NOTE: &str = "preprocessing";
 
 /// The model in a file or a folder of results. One from elsewhere has no recipe.
 pub fn read(path: &Path) -> Result<(Model, Option<Recipe>)> {
@@ -26,37 +26,44 @@ pub fn read(path: &Path) -> Result<(Model, Option<Recipe>)> {
     );
     let path = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
     let model = Model::read(&path)?;
-    let recipe = recipe_of(&model).with_context(|| path.display().to_string())?;
+    let recipe = Recipe::of(&model).with_context(|| path.display().to_string())?;
+    let checkpoint = path.with_file_name(CHECKPOINT);
+    if path.ends_with(FILE) && Model::read(&checkpoint).is_ok_and(|it| is_stale(&model, it)) {
+        notice!(
+            "warning: the model in {} is not the latest, as its run was resumed and has not ended; \
+             the latest is in {}",
+            path.display(),
+            checkpoint.display()
+        );
+    }
     Ok((model, recipe))
 }
 
-pub fn recipe_of(model: &Model) -> Result<Option<Recipe>> {
-    let Some(json) = model.notes.get(RECIPE_NOTE) else { return Ok(None) };
-    let recipe = Recipe::from_json(json)?;
-    let fits = input_output_widths(model) == (recipe.inputs(), recipe.outputs.len());
-    ensure!(fits, "its preprocessing does not fit its layers");
-    Ok(Some(recipe))
+/// Whether the `checkpoint` beside `model` has other weights. A run that ends writes the same.
+fn is_stale(model: &Model, mut checkpoint: Model) -> bool {
+    checkpoint.notes.clone_from(&model.notes);
+    checkpoint != *model
 }
 
-pub fn notes_for(recipe: &Recipe) -> Result<Notes> {
-    Ok(Notes::from([(RECIPE_NOTE.to_owned(), serde_json::to_string(recipe)?)]))
-}
-
-/// Drops the notes that only a checkpoint needs.
-pub fn keep_only_recipe(notes: &mut Notes) {
-    notes.retain(|key, _| key == RECIPE_NOTE);
-}
-
-/// The numbers of the model's inputs and outputs. Only dense layers change the width.
-pub fn input_output_widths(model: &Model) -> (usize, usize) {
-    let layers = model.layers();
-    (layers[0].inputs, layers[layers.len() - 1].outputs)
+/// The model of a checkpoint, without the notes that only a checkpoint needs.
+pub fn for_results(mut model: Model, warning: Option<String>) -> Model {
+    model.notes.retain(|key, _| [PREPROCESSING_NOTE, WARNING_NOTE].contains(&key.as_str()));
+    model.notes.extend(warning.map(|warning| (WARNING_NOTE.to_owned(), warning)));
+    model
 }
 
 /// Applies `--activation`. Among other kinds of node, an activation need not directly follow its
 /// dense layer. Such a file names its activations, so there the flag only has to agree.
 pub fn with_activation(model: Model, activation: Activation) -> Result<Model> {
     if is_only_dense(&model) {
+        let own =
+            hidden_nodes(&model).iter().map(|node| node.activation).find(|&it| it != activation);
+        if let Some(own) = own.filter(|_| !model.assumes_activations()) {
+            let (own, given) = (own.name(), activation.name());
+            notice!(
+                "warning: the model was trained with {own}, which --activation replaces with {given}"
+            );
+        }
         return Ok(model.activation(activation));
     }
     let stored = hidden_nodes(&model).iter().map(|node| node.activation);
@@ -87,7 +94,7 @@ pub fn build_with_dropout(model: Model, probability: f32, stream: &Stream) -> Re
         probability == 0.0 || hidden.iter().any(takes_dropout),
         "the saved model has no activation for dropout to follow; leave out --dropout"
     );
-    let mut builder = Mlp::builder(input_output_widths(&model).0);
+    let mut builder = Mlp::builder(model.inputs());
     for (index, node) in model.nodes().iter().enumerate() {
         builder = match node.kind {
             NodeKind::Dense { outputs, bias, .. } => {

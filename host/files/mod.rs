@@ -4,4 +4,4 @@ mod cache;
 mod replace;
 
 pub use cache::cache_folder;
-pub use replace::{PARTIAL_SUFFIX, replace_file};
+pub use replace::{PARTIAL_SUFFIX, Replacement, replace_file};

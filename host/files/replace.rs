@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -12,23 +12,52 @@ use crate::{ErrorKind, Result};
 /// How the name of a file that is still being written ends. Only a kill leaves one behind.
 pub const PARTIAL_SUFFIX: &str = ".warpmill-partial";
 
-/// Makes `parts` the content of `path`, which at every moment is either the old file or the new.
-pub fn replace_file(path: &Path, parts: &[&[u8]]) -> Result<()> {
-    static WRITES: AtomicU64 = AtomicU64::new(0);
-    let (process, write) = (std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
-    let partial = path.with_file_name(format!(".{process}-{write}{PARTIAL_SUFFIX}"));
-    let replace = || -> io::Result<()> {
-        let mut file = File::create(&partial)?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
+/// The next content of a path, which at every moment is either the old file or the whole new one.
+#[derive(Debug)]
+pub struct Replacement {
+    /// What is written here takes the path on [`Self::commit`]. It comes before `partial`, as
+    /// Windows removes only a file that is closed.
+    pub file: File,
+    partial: Partial,
+    path: PathBuf,
+}
+
+/// Removes its file, if that is still there.
+#[derive(Debug)]
+struct Partial(PathBuf);
+
+impl Replacement {
+    /// An empty file beside `path`.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        static WRITES: AtomicU64 = AtomicU64::new(0);
+        let (process, write) = (std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
+        let partial = path.with_file_name(format!(".{process}-{write}{PARTIAL_SUFFIX}"));
+        Ok(Self { file: File::create(&partial)?, partial: Partial(partial), path: path.to_owned() })
+    }
+
+    /// Gives the file its name.
+    pub fn commit(self) -> io::Result<()> {
         // Without this, a power cut could keep the new name and lose the bytes.
-        sync(file)?;
-        rename(&partial, path)
+        sync(self.file)?;
+        rename(&self.partial.0, &self.path)
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        // Either it has been renamed, or another failure is being reported.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Makes `parts` the content of `path`, all at once.
+pub fn replace_file(path: &Path, parts: &[&[u8]]) -> Result<()> {
+    let replace = || {
+        let mut replacement = Replacement::new(path)?;
+        parts.iter().try_for_each(|part| replacement.file.write_all(part))?;
+        replacement.commit()
     };
-    replace().map_err(|source| {
-        // The failure that matters is the first.
-        let _ = fs::remove_file(&partial);
-        ErrorKind::Io { path: path.to_owned(), source }.into()
-    })
+    replace().map_err(|source| ErrorKind::Io { path: path.to_owned(), source }.into())
 }
 
 fn sync(file: File) -> io::Result<()> {

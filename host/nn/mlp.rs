@@ -54,6 +54,7 @@ pub struct Mlp {
     pub(super) passes: Vec<Pass>,
     pub(super) saved: SavedPasses,
     pub(crate) sample: Option<Sample>,
+    pub(crate) preprocessing: Option<String>,
 }
 
 impl Mlp {
@@ -68,6 +69,7 @@ impl Mlp {
             passes: Vec::new(),
             saved: SavedPasses::new(stream)?,
             sample: None,
+            preprocessing: None,
         })
     }
 
@@ -120,6 +122,7 @@ impl Mlp {
         for (index, tensor) in self.parameters.tensors().iter().enumerate() {
             copy.parameters.set_settings(index, tensor.settings());
         }
+        copy.preprocessing.clone_from(&self.preprocessing);
         let count = self.seed_count.as_ref().map(|count| stream.upload(&ours.download(count)?));
         Ok(Self { options: self.options, seed_count: count.transpose()?, ..copy })
     }

@@ -96,7 +96,7 @@ impl Checkpoint {
             file.add("best.", &shapes, &best.weights);
         }
         file.set_json("training", &RunRecord::of(state))?;
-        file.write_with_checksum()
+        file.write()
     }
 
     pub(super) fn is_in(file: &Tensors) -> bool {

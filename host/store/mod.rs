@@ -8,16 +8,22 @@ mod checkpoint;
 mod model;
 mod nodes;
 mod optimizer;
+mod pytorch;
 mod tensors;
 
 use std::collections::BTreeMap;
 
 #[doc(hidden)]
-pub use crate::files::{PARTIAL_SUFFIX, cache_folder, replace_file};
+pub use crate::files::{PARTIAL_SUFFIX, Replacement, cache_folder, replace_file};
 pub use checkpoint::Checkpoint;
 pub use model::Model;
+#[doc(hidden)]
+pub use tensors::f16_to_f32;
 
 /// Texts of the caller's own, kept in a file's metadata.
 ///
 /// The keys `format`, `format_version`, `layers`, `training` and `crc32` are taken.
 pub type Notes = BTreeMap<String, String>;
+
+/// The key of the note that has a model's [preprocessing](crate::Mlp::preprocessing).
+pub const PREPROCESSING_NOTE: &str = "preprocessing";

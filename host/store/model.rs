@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use super::{Checkpoint, Notes, nodes, tensors};
+use super::{Checkpoint, Notes, PREPROCESSING_NOTE, nodes, pytorch, tensors};
 use crate::nn::{Architecture, HostTensors};
 use crate::{Activation, Error, Layer, Mlp, Node, OptimizerState, Result, Stream};
 
@@ -25,25 +25,28 @@ use crate::{Activation, Error, Layer, Mlp, Node, OptimizerState, Result, Stream}
 /// assert_eq!(model.build(&stream)?.layers()[0].activation, Activation::Tanh);
 /// # Ok::<(), warpmill::Error>(())
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Model {
     architecture: Architecture,
     weights: HostTensors,
+    assumes_activations: bool,
     /// Whatever else is to travel with the weights.
     pub notes: Notes,
 }
 
 impl Model {
-    /// A copy of `mlp`.
+    /// A copy of `mlp`, with any preprocessing that it was loaded with among the notes.
     pub fn of(mlp: &Mlp, stream: &Stream) -> Result<Self> {
         let (architecture, weights) = (mlp.architecture.clone(), mlp.parameters.read(stream)?);
-        Ok(Self { architecture, weights, notes: Notes::new() })
+        let notes = mlp.preprocessing.iter().map(|it| (PREPROCESSING_NOTE.to_owned(), it.clone()));
+        Ok(Self { architecture, weights, assumes_activations: false, notes: notes.collect() })
     }
 
-    /// Reads a model, or the model in a [`Checkpoint`].
+    /// Reads a model, or the model in a [`Checkpoint`], and verifies its checksum if it has one.
     ///
-    /// PyTorch's files do not name their activations. ReLU is assumed wherever the numbers of two
-    /// layers leave room for one; [`Self::activation`] changes that.
+    /// PyTorch's layers may be numbered, or named if their shapes give them one order. Its files do
+    /// not name their activations. ReLU is assumed between named layers, and wherever the numbers
+    /// of two layers leave room for one; [`Self::activation`] changes that.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         tensors::read(path.as_ref(), |mut file| {
             if Checkpoint::is_in(&file) {
@@ -52,6 +55,12 @@ impl Model {
             if OptimizerState::is_in(&file) {
                 return Err(file.problem("this is an optimizer's state, not a model"));
             }
+            file.verify_any_checksum()?;
+            if file.version().is_none() {
+                pytorch::number_layers(&mut file)?;
+            }
+            let assumes_activations =
+                file.version().is_none() || !file.metadata.contains_key("layers");
             let (architecture, shapes) = nodes::read(&file)?;
             let weights = file.take("", &shapes)?;
             if let Some(name) = file.tensors.keys().next() {
@@ -66,7 +75,7 @@ impl Model {
                 let number = shapes[at].name.split('.').next().unwrap_or_default();
                 return Err(file.problem(format!("layer {number} holds NaN or infinity")));
             }
-            Ok(Self { architecture, weights, notes: file.into_notes() })
+            Ok(Self { architecture, weights, assumes_activations, notes: file.into_notes() })
         })
     }
 
@@ -87,11 +96,26 @@ impl Model {
         self.architecture.layers()
     }
 
+    /// The numbers in a row of input.
+    pub fn inputs(&self) -> usize {
+        self.architecture.inputs()
+    }
+
+    /// The numbers in a row of output.
+    pub fn outputs(&self) -> usize {
+        self.architecture.outputs()
+    }
+
+    /// Whether its activations are a guess, as the file did not name them.
+    pub fn assumes_activations(&self) -> bool {
+        self.assumes_activations
+    }
+
     /// Gives every dense layer but the last this activation.
     #[must_use]
     pub fn activation(mut self, activation: Activation) -> Self {
         self.architecture.change_hidden_layers(|ours, _| *ours = activation);
-        self
+        Self { assumes_activations: false, ..self }
     }
 
     /// Gives every dense layer but the last this dropout.
@@ -108,6 +132,7 @@ impl Model {
         let architecture = architecture.map_err(|it| Error::invalid(it).during("build"))?;
         let mut mlp = Mlp::blank(stream, architecture, 0)?;
         mlp.parameters.write(stream, &self.weights).map_err(|error| error.during("build"))?;
+        mlp.preprocessing = self.notes.get(PREPROCESSING_NOTE).cloned();
         Ok(mlp)
     }
 }
@@ -116,7 +141,14 @@ impl Model {
 impl From<Checkpoint> for Model {
     fn from(Checkpoint { state, notes }: Checkpoint) -> Self {
         let weights = state.best.map_or(state.weights, |best| best.weights);
-        Self { architecture: state.architecture, weights, notes }
+        Self { architecture: state.architecture, weights, assumes_activations: false, notes }
+    }
+}
+
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { architecture, weights, notes, assumes_activations: _ } = self;
+        (architecture, weights, notes) == (&other.architecture, &other.weights, &other.notes)
     }
 }
 
@@ -133,7 +165,18 @@ impl Mlp {
     }
 
     /// Reads a network from a file of ours or of PyTorch's, as [`Model::read`] does.
+    ///
+    /// The network alone does not apply the file's [preprocessing](Self::preprocessing).
     pub fn load(stream: &Stream, path: impl AsRef<Path>) -> Result<Self> {
         Model::read(path)?.build(stream)
+    }
+
+    /// The preprocessing of the file that it was loaded from, as JSON. [`Self::save`] keeps it.
+    ///
+    /// `warpmill train` writes some into every model. Such a network takes scaled and encoded
+    /// features and gives scaled outputs, so raw rows get wrong answers from it: give those to the
+    /// `Predictor` of the crate `warpmill-data`.
+    pub fn preprocessing(&self) -> Option<&str> {
+        self.preprocessing.as_deref()
     }
 }

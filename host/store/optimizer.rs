@@ -50,7 +50,7 @@ impl OptimizerState {
         add_moments(&mut file, &self.shapes, &self.moments);
         let tensors = self.shapes.iter().map(|it| (it.name.clone(), it.shape.clone())).collect();
         file.set_json("optimizer", &StateRecord { rule: self.rule, steps: self.steps, tensors })?;
-        file.write_with_checksum()
+        file.write()
     }
 
     /// A model may have a note called `optimizer`, but it has `layers` too.

@@ -1,4 +1,4 @@
-//! A safetensors file of `f32` tensors.
+//! A safetensors file of floating-point tensors, which are read and written as `f32`.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -28,6 +28,7 @@ pub(super) struct Tensors<'a> {
 
 pub(super) struct Tensor<'a> {
     pub shape: Vec<usize>,
+    dtype: Dtype,
     /// Little-endian.
     bytes: Cow<'a, [u8]>,
 }
@@ -80,13 +81,14 @@ impl<'a> Tensors<'a> {
         Ok(())
     }
 
-    /// The same tensors and metadata always give the same bytes.
-    pub fn write(&self) -> Result<()> {
+    /// Adds the checksum. The same tensors and metadata always give the same bytes.
+    pub fn write(mut self) -> Result<()> {
+        self.metadata.insert("crc32".into(), self.checksum());
         let mut end = 0;
-        let infos = self.tensors.iter().map(|(name, Tensor { shape, bytes })| {
+        let infos = self.tensors.iter().map(|(name, Tensor { shape, dtype, bytes })| {
             let data_offsets = (end, end + bytes.len());
             end = data_offsets.1;
-            (name.clone(), TensorInfo { dtype: Dtype::F32, shape: shape.clone(), data_offsets })
+            (name.clone(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets })
         });
         let header = Metadata::new(None, infos.collect()).map_err(unwritable)?;
         let mut header = serde_json::to_value(header).map_err(unwritable)?;
@@ -98,15 +100,21 @@ impl<'a> Tensors<'a> {
         replace_file(self.path, &[&length[..], &header].into_iter().chain(data).collect::<Vec<_>>())
     }
 
-    pub fn write_with_checksum(mut self) -> Result<()> {
-        self.metadata.insert("crc32".into(), self.checksum());
-        self.write()
-    }
-
     pub fn verify_checksum(&self) -> Result<()> {
         match self.metadata.get("crc32") == Some(&self.checksum()) {
             true => Ok(()),
             false => Err(self.problem("the file is damaged: its checksum is wrong")),
+        }
+    }
+
+    /// A model from release 0.1.0 or from PyTorch has no checksum.
+    pub fn verify_any_checksum(&self) -> Result<()> {
+        match self.metadata.get("crc32").is_none_or(|sum| *sum == self.checksum()) {
+            true => Ok(()),
+            false => Err(self.problem(
+                "the file is damaged: its checksum is wrong; if it was changed on purpose, remove \
+                 `crc32` from its metadata",
+            )),
         }
     }
 
@@ -127,7 +135,10 @@ impl<'a> Tensors<'a> {
         let take = |wanted: &TensorShape| {
             let (name, shape) = (format!("{prefix}{}", wanted.name), &wanted.shape);
             match self.tensors.remove(&name) {
-                Some(tensor) if tensor.shape == *shape => tensor.values(),
+                Some(tensor) if tensor.shape == *shape => tensor.values().unwrap_or_else(|| {
+                    let dtype = tensor.dtype;
+                    Err(self.problem(format!("{name:?} is {dtype}, not F16, BF16, F32 or F64")))
+                }),
                 Some(Tensor { shape: found, .. }) => {
                     Err(self.problem(format!("{name:?} has the shape {found:?}, not {shape:?}")))
                 }
@@ -187,12 +198,8 @@ impl<'a> Tensors<'a> {
             )));
         }
         for (name, TensorInfo { dtype, shape, data_offsets: (start, end) }) in header.tensors() {
-            if *dtype != Dtype::F32 {
-                let problem = format!("{name:?} is {dtype}, not F32; save it after `.float()`");
-                return Err(file.problem(problem));
-            }
             let bytes = bytes[8 + header_bytes..][*start..*end].into();
-            file.tensors.insert(name, Tensor { shape: shape.clone(), bytes });
+            file.tensors.insert(name, Tensor { shape: shape.clone(), dtype: *dtype, bytes });
         }
         Ok(file)
     }
@@ -204,12 +211,35 @@ impl<'a> Tensor<'a> {
             true => bytemuck::cast_slice(values).into(),
             false => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
         };
-        Self { shape, bytes }
+        Self { shape, dtype: Dtype::F32, bytes }
     }
 
-    fn values(&self) -> Result<Vec<f32>> {
-        vec_of(self.bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)))
+    /// `None` for a type that is not read.
+    fn values(&self) -> Option<Result<Vec<f32>>> {
+        Some(match self.dtype {
+            Dtype::F32 => self.converted(f32::from_le_bytes),
+            Dtype::F64 => self.converted(|bytes| f64::from_le_bytes(bytes) as f32),
+            Dtype::F16 => self.converted(|bytes| f16_to_f32(u16::from_le_bytes(bytes))),
+            Dtype::BF16 => self.converted(|[low, high]| f32::from_le_bytes([0, 0, low, high])),
+            _ => return None,
+        })
     }
+
+    fn converted<const N: usize>(&self, convert: impl Fn([u8; N]) -> f32) -> Result<Vec<f32>> {
+        vec_of(self.bytes.as_chunks().0.iter().map(|bytes| convert(*bytes)))
+    }
+}
+
+/// The number that an IEEE 754 half has the `bits` of.
+pub fn f16_to_f32(bits: u16) -> f32 {
+    let (exponent, fraction) = (u32::from(bits >> 10 & 31), bits & 1023);
+    let magnitude = match exponent {
+        0 => f32::from(fraction) / (1 << 24) as f32,
+        31 if fraction == 0 => f32::INFINITY,
+        31 => f32::NAN,
+        _ => f32::from_bits((exponent + 127 - 15) << 23 | u32::from(fraction) << 13),
+    };
+    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {

@@ -79,7 +79,7 @@ fn a_file_has_the_lowest_format_that_holds_it() -> Outcome {
     Ok(())
 }
 
-/// Those of format 1 are the release's.
+/// Those of format 1 are the release's. A model has gained only its checksum.
 fn files_are_written_again_byte_for_byte() -> Outcome {
     type Rewrite = fn(&Path) -> Result<()>;
     let model: Rewrite = |path| {
@@ -102,7 +102,16 @@ fn files_are_written_again_byte_for_byte() -> Outcome {
         let file = file(bytes)?;
         rewrite(file.path())?;
         let written = fs::read(&file)?;
-        assert!(written == bytes, "{}, not {}", split(&written)?.0, split(bytes)?.0);
+        let ((mut header, data), frozen) = (split(&written)?, split(bytes)?);
+        if frozen.0["__metadata__"].get("crc32").is_none() {
+            header["__metadata__"]
+                .as_object_mut()
+                .and_then(|it| it.remove("crc32"))
+                .ok_or("no sum")?;
+            assert_eq!((header, data), frozen);
+        } else {
+            assert!(written == bytes, "{header}, not {}", frozen.0);
+        }
     }
     Ok(())
 }

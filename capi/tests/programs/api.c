@@ -155,6 +155,7 @@ static void networks(const char *path) {
     OK(warpmill_mlp_save(stream, mlp, path));
     FAILS(warpmill_mlp_load(stream, "no such file", &loaded), WARPMILL_FILE, "no such file");
     OK(warpmill_mlp_load(stream, path, &loaded));
+    CHECK(!warpmill_mlp_has_preprocessing(loaded) && !warpmill_mlp_has_preprocessing(NULL));
     OK(warpmill_mlp_predict(stream, loaded, x, gradient));
     CHECK(holds(gradient, logits, 8));
 

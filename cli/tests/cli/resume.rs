@@ -83,6 +83,28 @@ fn a_run_that_diverges_early_leaves_its_first_epoch() {
     assert!(run.stderr.contains("resuming after 1 epoch"), "{}", run.stderr);
 }
 
+#[test]
+fn a_run_that_diverges_slowly_says_so_and_leaves_a_checkpoint_that_recovers() {
+    let sandbox = with_pets();
+    let flags =
+        "train -g -1 --noplot --data pets.csv --hidden none --label price --optimizer sgd -f 1";
+    for validation in ["0.2", "0"] {
+        let flags = format!("{flags} --validation {validation}");
+        let run =
+            sandbox.refuse(&format!("{flags} -e 99 --lr 6 --warmup 40"), 1, "last good checkpoint");
+        assert!(logged(&sandbox, "result", "main/loss").pop() > Some(1e20), "{}", run.stderr);
+        let predicted = sandbox.run("predict --model result --data pets.csv").stderr;
+        assert!(predicted.contains("warning: the run diverged in epoch"), "{predicted}");
+        sandbox.run(&format!("{flags} -e 50 -f 50 --lr 0.1 -r result"));
+        assert!(logged(&sandbox, "result", "main/loss").pop() < Some(0.1));
+        assert!(!sandbox.run("predict --model result --data pets.csv").stderr.contains("diverged"));
+    }
+    // This one ends before its loss overflows.
+    let trained = sandbox.run(&format!("{flags} -e 4 --lr 6")).stderr;
+    let predicted = sandbox.run("predict --model result --data pets.csv").stderr;
+    assert!([trained, predicted].iter().all(|said| said.contains("warning: the run diverged")));
+}
+
 /// How often a run with `--profile` did the piece of saving called `name`.
 fn times_done(sandbox: &Sandbox, folder: &str, name: &str) -> usize {
     let profile = sandbox.json(&format!("{folder}/profile.json"));

@@ -106,8 +106,8 @@ fn a_bad_weight_is_refused_with_its_line() {
     }
     sandbox.write("t.csv", "x,w,kind\n1,0,a\n2,0,b\n");
     sandbox.refuse(&flags, 1, "every training row has weight 0");
-    sandbox.refuse(&format!("{flags} --label w"), 1, "both --row-weights and a label");
-    sandbox.refuse(&format!("{flags} --row-weights v"), 1, "--row-weights: there is no column");
+    sandbox.refuse(&format!("{flags} --label w"), 1, "both the row weights and a label");
+    sandbox.refuse(&format!("{flags} --row-weights v"), 1, "x, w, kind; check --row-weights");
     sandbox.run(&format!("{LINEAR} --data t.csv"));
     sandbox.refuse(&format!("{flags} --init result"), 1, "an input of the saved model");
 }

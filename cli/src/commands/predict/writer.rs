@@ -2,102 +2,135 @@
 
 use std::fmt::Write;
 
-use crate::data::{Outputs, likeliest};
+use warpmill_data::internal::printable;
+use warpmill_data::{OutputKind, Prediction, Predictions, Recipe};
 
-/// The CSV text that has not been taken yet.
+/// Makes the text of each batch, and the header before the first.
 pub struct PredictionWriter<'a> {
-    outputs: &'a Outputs,
+    recipe: &'a Recipe,
+    /// A terminal would obey the escape codes in a name, where a file is to have it unchanged.
+    is_for_terminal: bool,
     /// Each class as a field.
     classes: Vec<String>,
+    /// The columns of a prediction; 0 until the header is written.
     columns: usize,
-    /// The input's rows that have no prediction. They get empty fields, so that the rest line up.
-    dropped: &'a [usize],
-    rows: usize,
     text: String,
 }
 
 impl<'a> PredictionWriter<'a> {
-    pub fn new(outputs: &'a Outputs, dropped: &'a [usize]) -> Self {
-        let first = || ["prediction".to_owned()].into_iter();
-        let classes: Vec<String> = outputs.classes().iter().map(|name| field(name)).collect();
-        let header: Vec<String> = match outputs {
-            Outputs::Values { scales, .. } if scales.len() == 1 => first().collect(),
-            Outputs::Values { names, .. } => {
-                names.iter().map(|name| field(&format!("prediction_{name}"))).collect()
-            }
-            Outputs::Flags(names) => first().chain(names.iter().map(|name| field(name))).collect(),
-            Outputs::Classes(_) | Outputs::Binary(_) => first().chain(classes.clone()).collect(),
-        };
-        let text = header.join(",") + "\n";
-        let mut writer = Self { outputs, classes, columns: header.len(), dropped, rows: 0, text };
-        writer.add_dropped_rows();
+    pub fn new(recipe: &'a Recipe, is_for_terminal: bool) -> Self {
+        let (classes, text) = Default::default();
+        let mut writer = Self { recipe, is_for_terminal, classes, columns: 0, text };
+        writer.classes = recipe.classes().iter().map(|name| writer.name_field(name)).collect();
         writer
     }
 
-    /// Adds the row for `values`, which are from [`Outputs::interpret`].
-    pub fn add_row(&mut self, values: &[f64]) {
-        match self.outputs {
-            Outputs::Values { .. } => {}
-            Outputs::Flags(names) => {
-                let held = names.iter().zip(values).filter(|(_, chance)| **chance > 0.5);
-                let held: Vec<&str> = held.map(|(name, _)| name.as_str()).collect();
-                self.text += &field(&held.join("|"));
-                self.text.push(',');
+    pub fn text(&mut self, batch: &Predictions) -> &str {
+        self.text.clear();
+        if self.columns == 0 {
+            self.add_kept(batch.kept_names());
+            self.add_header();
+        }
+        for (row, prediction) in batch.iter().enumerate() {
+            self.add_kept(batch.kept(row));
+            match prediction {
+                Some(prediction) => self.add_prediction(prediction),
+                // Readers pass over an empty line.
+                None if self.columns + batch.kept_names().len() == 1 => self.text += "\"\"",
+                None => self.text += &",".repeat(self.columns - 1),
             }
-            Outputs::Classes(_) | Outputs::Binary(_) => {
-                self.text += &self.classes[likeliest(values)];
-                self.text.push(',');
-            }
+            self.text.push('\n');
+        }
+        &self.text
+    }
+
+    fn add_header(&mut self) {
+        let (names, first) = (self.recipe.output_names(), "prediction".to_owned());
+        let header: Vec<String> = match self.recipe.output_kind() {
+            OutputKind::Values if names.len() == 1 => vec![first],
+            OutputKind::Values => names.iter().map(|name| format!("{first}_{name}")).collect(),
+            _ => [&[first], names].concat(),
+        };
+        let fields: Vec<String> = header.iter().map(|name| self.name_field(name)).collect();
+        self.text += &(fields.join(",") + "\n");
+        self.columns = fields.len();
+    }
+
+    /// These are the user's own cells, and must still match those of the input.
+    fn add_kept(&mut self, cells: &[String]) {
+        for cell in cells {
+            self.text += &self.field(cell);
+            self.text.push(',');
+        }
+    }
+
+    fn add_prediction(&mut self, prediction: Prediction) {
+        let values = prediction.values();
+        if let Some(class) = prediction.class_index() {
+            self.text += &self.classes[class];
+            self.text.push(',');
+        } else if self.recipe.output_kind() == OutputKind::Flags {
+            let held = self.recipe.output_names().iter().zip(values).filter(|(_, p)| **p > 0.5);
+            let held: Vec<&str> = held.map(|(name, _)| name.as_str()).collect();
+            self.text += &self.name_field(&held.join("|"));
+            self.text.push(',');
         }
         for (index, &value) in values.iter().enumerate() {
-            let end = if index + 1 == values.len() { '\n' } else { ',' };
+            let end = if index + 1 == values.len() { "" } else { "," };
             let _infallible = match value as f32 {
-                _ if self.outputs.has_large_offset(index) => write!(self.text, "{value}{end}"),
+                large if large.is_infinite() => write!(self.text, "{value:e}{end}"),
+                _ if self.recipe.has_large_offset(index) => write!(self.text, "{value}{end}"),
                 small if small != 0.0 && small.abs() < 1e-4 => write!(self.text, "{small:e}{end}"),
                 plain => write!(self.text, "{plain}{end}"),
             };
         }
-        self.rows += 1;
-        self.add_dropped_rows();
     }
 
-    pub fn take_text(&mut self) -> String {
-        std::mem::take(&mut self.text)
+    fn name_field(&self, name: &str) -> String {
+        self.field(&guarded(name))
     }
 
-    fn add_dropped_rows(&mut self) {
-        while self.dropped.first() == Some(&self.rows) {
-            // Readers pass over an empty line.
-            let fields =
-                if self.columns == 1 { "\"\"".into() } else { ",".repeat(self.columns - 1) };
-            self.text += &(fields + "\n");
-            (self.dropped, self.rows) = (&self.dropped[1..], self.rows + 1);
-        }
+    fn field(&self, text: &str) -> String {
+        quoted(&if self.is_for_terminal { printable(text) } else { text.into() })
     }
 }
 
-/// `text` as a CSV field. An apostrophe keeps a spreadsheet from running it as a formula.
-fn field(text: &str) -> String {
+/// An apostrophe keeps a spreadsheet from running `text` as a formula.
+fn guarded(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
         && !text.parse::<f64>().is_ok_and(f64::is_finite);
-    let guard = if is_formula { "'" } else { "" };
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+fn quoted(text: &str) -> String {
     // Where the delimiter is a semicolon, one outside quotes would start a cell too.
     if text.contains([',', ';', '\t', '"', '\n', '\r']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+        format!("\"{}\"", text.replace('"', "\"\""))
     } else {
-        format!("{guard}{text}")
+        text.to_owned()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::field;
+    use warpmill_data::{Input, ReadOptions, TrainingData, TrainingOptions};
+
+    use super::{PredictionWriter, guarded, quoted};
+
+    #[test]
+    fn only_a_terminal_is_spared_escape_codes() {
+        let table = Input::from_reader("table", &b"a,label\n1,\x1b[2Jx\n2,y\n"[..]).unwrap();
+        let data = TrainingData::load(table, &ReadOptions::default(), TrainingOptions::default());
+        let recipe = data.unwrap().recipe;
+        assert_eq!(PredictionWriter::new(&recipe, true).classes, ["\\u{1b}[2Jx", "y"]);
+        assert_eq!(PredictionWriter::new(&recipe, false).classes, ["\x1b[2Jx", "y"]);
+    }
 
     #[test]
     fn formulas_stay_text_and_numbers_stay_numbers() {
-        let fields = ["=1+1", "@SUM(A1)", "+x", "-1", "-inf", "a;=b", "=\"a\",1", "cat"].map(field);
+        let names = ["=1+1", "@SUM(A1)", "+x", "-1", "-inf", "a;=b", "=\"a\",1", "cat"];
         let wanted =
             ["'=1+1", "'@SUM(A1)", "'+x", "-1", "'-inf", "\"a;=b\"", "\"'=\"\"a\"\",1\"", "cat"];
-        assert_eq!(fields, wanted);
+        assert_eq!(names.map(|name| quoted(&guarded(name))), wanted);
     }
 }

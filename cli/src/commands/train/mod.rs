@@ -1,7 +1,7 @@
 //! `warpmill train`.
 
 mod budget;
-mod interrupt;
+mod divergence;
 mod network;
 mod objective;
 mod options;
@@ -15,16 +15,16 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, bail};
 use warpmill::train::{Progress, Session};
-use warpmill::{Device, Objective, Trainer};
+use warpmill::{Device, ErrorKind, Objective, Trainer};
+use warpmill_data::TrainingData;
+use warpmill_data::internal::counted;
 
-use self::interrupt::{catch_interrupts, is_interrupted};
 pub use self::options::Options;
 use self::origin::Origin;
 use self::results::Results;
 use crate::console::{self, OutputClosed, notice};
-use crate::data::{TrainingData, counted};
 use crate::devices::DeviceOptions;
-use crate::model::CHECKPOINT;
+use crate::interrupt::{catch_interrupts, is_interrupted};
 use crate::ranks;
 
 const BAR: &str = "{prefix} [{bar:40}] {percent:>3}%, {eta} left";
@@ -35,7 +35,6 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let devices = options.parallel.open(devices)?;
     let origin = Origin::read(&options)?;
     let data = origin.load_data(&options)?;
-    data.notes.iter().for_each(|note| notice!("{note}"));
     let loss = options.objective.resolve(options.network.loss, &data)?;
     let notes = origin.notes(&options, &data, &loss)?;
     let mut session = start(&options, &devices, origin, data, loss.objective())?;
@@ -47,20 +46,25 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     catch_interrupts()?;
     ignore_closed_output(report::print_header(&options, &devices, session.model(), &loss.summary))?;
     let trained = train(&options, &mut session, results.as_mut());
-    results.as_mut().map_or(Ok(()), |results| results.finish(&mut session))?;
+    let cause = trained.as_ref().err().and_then(|error| error.downcast_ref::<warpmill::Error>());
+    let has_diverged = cause.is_some_and(|it| matches!(it.kind(), ErrorKind::Diverged { .. }));
+    results.as_mut().map_or(Ok(()), |results| results.finish(&mut session, has_diverged))?;
     let profile = session.profile().filter(|profile| profile.steps > 0);
     if let (Some(results), Some(profile)) = (&results, &profile) {
         results.write_profile(profile)?;
     }
 
     let folder = options.folder();
-    let checkpoint = folder.join(CHECKPOINT);
     if let Err(error) = &trained
-        && checkpoint.exists()
+        && let Some(advice) =
+            results.as_ref().and_then(|it| it.checkpoint_advice(&session, has_diverged))
     {
-        bail!("{error:#}. The last good checkpoint is {}", checkpoint.display());
+        bail!("{error:#}. {advice}");
     }
     trained?;
+    if let Some(warning) = results.and_then(|results| results.blow_up_warning(&session)) {
+        notice!("warning: {warning}; lower the learning rate, or clip the gradients");
+    }
     profile.iter().for_each(|profile| notice!("\n{profile}"));
     let (epochs, folder) = (session.history().len(), folder.display());
     if !session.is_finished() {

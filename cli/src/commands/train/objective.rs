@@ -5,10 +5,11 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use warpmill::{Loss, Objective};
+use warpmill_data::TrainingData;
+use warpmill_data::internal::{Categories, checked_weight, counted, listed, shortened};
 
 use super::options::{fraction, positive_f32};
 use crate::console::six_digits;
-use crate::data::{TrainingData, checked_weight, counted, folded, listed, shortened};
 
 /// The most classes that a message names.
 const MOST_LISTED: usize = 10;
@@ -51,7 +52,7 @@ pub struct LossSettings {
 
 impl ObjectiveOptions {
     pub fn resolve(&self, loss: Option<Loss>, data: &TrainingData) -> Result<LossSettings> {
-        let (loss, classes) = (data.recipe.outputs.loss(loss)?, data.recipe.outputs.classes());
+        let (loss, classes) = (data.recipe.loss(loss)?, data.recipe.classes());
         ensure!(
             self.label_smoothing.is_none() || loss.classifies(),
             "--label-smoothing is for classes, but the labels are quantities"
@@ -150,13 +151,7 @@ impl ClassWeights {
 
 /// The class called `name`, else the only one that is the same but for letter case or notation.
 fn find_class(classes: &[String], name: &str) -> Result<usize> {
-    let number = name.parse::<f64>().ok();
-    let mut similar = (0..classes.len()).filter(|&at| {
-        folded(&classes[at]) == folded(name)
-            || number.is_some() && classes[at].parse().ok() == number
-    });
-    let only = similar.next().filter(|_| similar.next().is_none());
-    classes.iter().position(|class| class == name).or(only).with_context(|| {
+    Categories::new(classes).find(name).with_context(|| {
         let known = listed(classes, MOST_LISTED);
         format!("there is no class \"{}\" among the {}: {known}", shortened(name), classes.len())
     })

@@ -1,23 +1,26 @@
 //! The flags of `train`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde::Serialize;
 use warpmill::{Activation, Adam, AdamW, Loss, Optimizer, Schedule, Sgd};
+use warpmill_data::internal::MOST_CLASSES;
+use warpmill_data::{ScalingChoice, Task};
 
 use super::objective::ObjectiveOptions;
 use super::parallel::ParallelOptions;
 use crate::console::{Usage, positive};
-use crate::data::{MOST_CLASSES, ReadOptions, ScalingChoice, Task, Validation};
-use crate::flags::{PrecisionChoice, activation, loss};
+use crate::flags::{PrecisionChoice, activation, loss, scaling, task};
+use crate::reading::ReadFlags;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Options {
-    /// A file or folder of IDX, NumPy or CSV data; mnist downloads MNIST [default: a built-in
-    /// sample of MNIST]
+    /// A file or folder of IDX, NumPy or CSV data; - is standard input, and mnist downloads MNIST
+    /// [default: a built-in sample of MNIST]
     #[arg(long, value_name = "PATH|mnist")]
     pub data: Option<PathBuf>,
     /// The data to validate on, or the share of the rows to hold out; 0 for none [default: the
@@ -52,9 +55,9 @@ pub struct Options {
     #[command(flatten)]
     pub learning: Learning,
     #[command(flatten)]
-    pub reading: ReadOptions,
+    pub reading: ReadFlags,
     /// How features and regression targets are scaled
-    #[arg(long, value_enum, default_value_t = ScalingChoice::Auto, help_heading = "Reading data")]
+    #[arg(long, default_value = "auto", value_parser = scaling(), help_heading = "Reading data")]
     pub scaling: ScalingChoice,
     #[command(flatten)]
     pub parallel: ParallelOptions,
@@ -100,7 +103,7 @@ pub struct Network {
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
     /// Whether the labels are classes or quantities [default: found out]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = task())]
     pub task: Option<Task>,
     /// Take the labels as class numbers from 0 to N - 1
     #[arg(long, value_name = "N", value_parser = class_count)]
@@ -108,6 +111,26 @@ pub struct Network {
     /// What is minimized [default: cross-entropy for classes, mse for quantities]
     #[arg(long, value_name = "NAME", value_parser = loss())]
     pub loss: Option<Loss>,
+}
+
+/// The values of `--validation`.
+#[derive(Clone)]
+pub enum Validation {
+    Share(f64),
+    File(PathBuf),
+}
+
+impl FromStr for Validation {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse() {
+            _ if Path::new(text).exists() => Ok(Self::File(text.into())),
+            Ok(share @ 0.0..1.0) => Ok(Self::Share(share)),
+            Ok(_) => Err("a share is at least 0 and below 1"),
+            Err(_) => Ok(Self::File(text.into())),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

@@ -6,12 +6,14 @@ use serde_json::Value;
 use warpmill::store::{Checkpoint, Model, Notes};
 use warpmill::train::TrainingState;
 use warpmill::{Mlp, Stream};
+use warpmill_data::internal::{WARNING_NOTE, counted};
+use warpmill_data::{Predictor, Recipe, TrainingData, TrainingOptions};
 
 use super::objective::LossSettings;
-use super::options::Options;
+use super::options::{Options, Validation};
 use crate::console::notice;
-use crate::data::{OutputOptions, Recipe, Request, TrainingData, counted};
 use crate::model::CHECKPOINT;
+use crate::{mnist, reading};
 
 /// The key of a [`RunNote`] among a checkpoint's notes.
 const RUN_NOTE: &str = "run";
@@ -22,6 +24,8 @@ pub struct Origin {
     model: Option<Model>,
     /// The recipe that came with the first weights.
     recipe: Option<Recipe>,
+    /// The recipe of the run that is resumed.
+    resumed_recipe: Option<Recipe>,
     /// The outputs of the model that the run was given, or first given.
     given_outputs: Option<usize>,
     resumed: Option<(TrainingState, RunNote)>,
@@ -51,8 +55,14 @@ impl Origin {
         }
         let Some(path) = &options.network.init else { return Ok(Self::default()) };
         let (model, recipe) = crate::model::read(path)?;
-        let given_outputs = Some(crate::model::input_output_widths(&model).1);
-        Ok(Self { model: Some(model), recipe, given_outputs, resumed: None })
+        if let Some(warning) = model.notes.get(WARNING_NOTE) {
+            notice!("warning: {}: {warning}", path.display());
+        }
+        reading::show(
+            &Predictor::assumption(&model).filter(|_| options.network.activation.is_none()),
+        );
+        let given_outputs = Some(model.outputs());
+        Ok(Self { model: Some(model), recipe, given_outputs, ..Self::default() })
     }
 
     fn resuming(checkpoint: Checkpoint) -> Result<Self> {
@@ -60,31 +70,41 @@ impl Origin {
         let note: RunNote = serde_json::from_str(note).context("its notes are damaged")?;
         let state = checkpoint.state.clone();
         let model = Model::from(checkpoint);
-        let recipe = crate::model::recipe_of(&model)?.filter(|_| note.given_recipe);
+        let resumed_recipe = Recipe::of(&model)?;
+        let recipe = resumed_recipe.clone().filter(|_| note.given_recipe);
         let given_outputs = note.given_outputs;
-        Ok(Self { model: Some(model), recipe, given_outputs, resumed: Some((state, note)) })
+        Ok(Self {
+            model: Some(model),
+            recipe,
+            resumed_recipe,
+            given_outputs,
+            resumed: Some((state, note)),
+        })
     }
 
+    /// Reads the data, and shows what was decided about it.
     pub fn load_data(&self, options: &Options) -> Result<TrainingData> {
-        let Options { network, learning, .. } = options;
-        let (task, loss, classes) = (network.task, network.loss, network.classes);
-        let request = Request {
-            data: options.data.as_deref(),
-            validation: options.validation.as_ref(),
-            options: &options.reading,
-            row_weights: options.objective.row_weights.as_deref(),
-            limit: options.limit,
-            seed: learning.seed,
-            scaling: options.scaling,
-            output_options: OutputOptions {
-                task,
-                loss,
-                classes,
-                model_outputs: self.given_outputs,
-            },
-            recipe: self.recipe.clone(),
+        let input = options.data.as_deref().map_or_else(mnist::sample, reading::open)?;
+        let (network, mut how) = (&options.network, TrainingOptions::default());
+        how.validation = match &options.validation {
+            None => None,
+            Some(Validation::Share(share)) => Some(warpmill_data::Validation::Share(*share)),
+            Some(Validation::File(path)) => {
+                Some(warpmill_data::Validation::Input(reading::open(path)?.into()))
+            }
         };
-        request.load()
+        (how.limit, how.seed, how.scaling) =
+            (options.limit, options.learning.seed, options.scaling);
+        (how.task, how.loss, how.classes) = (network.task, network.loss, network.classes);
+        how.row_weights.clone_from(&options.objective.row_weights);
+        (how.model_outputs, how.model_recipe) = (self.given_outputs, self.recipe.clone());
+        how.resumed_recipe.clone_from(&self.resumed_recipe);
+        let data = TrainingData::load(input, &options.reading.options(), how)?;
+        reading::show(&data.notes);
+        if options.data.is_none() {
+            notice!("{}", mnist::SAMPLE_NOTE);
+        }
+        Ok(data)
     }
 
     /// The notes for this run's checkpoints. Refuses to resume on other data, and tells of flags
@@ -143,7 +163,7 @@ impl Origin {
             first_weights,
             has_row_weights: data.weights_name.is_some(),
         };
-        let mut notes = crate::model::notes_for(&data.recipe)?;
+        let mut notes = data.recipe.to_notes();
         notes.insert(RUN_NOTE.to_owned(), serde_json::to_string(&note)?);
         Ok(notes)
     }
@@ -155,12 +175,12 @@ impl Origin {
         recipe: &Recipe,
         stream: &Stream,
     ) -> Result<(Mlp, Option<TrainingState>)> {
-        let (network, inputs, outputs) = (&options.network, recipe.inputs(), recipe.outputs.len());
+        let (network, inputs, outputs) = (&options.network, recipe.inputs(), recipe.outputs());
         let Some(model) = self.model else {
             return Ok((network.build(inputs, outputs, options.learning.seed, stream)?, None));
         };
         network.check_against(&model)?;
-        let (takes, gives) = crate::model::input_output_widths(&model);
+        let (takes, gives) = (model.inputs(), model.outputs());
         ensure!(
             (takes, gives) == (inputs, outputs),
             "the saved model has {} and {}, but the data needs {inputs} and {outputs}",

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use warpmill::store::{Notes, PARTIAL_SUFFIX, replace_file};
-use warpmill::train::{Profile, Session};
+use warpmill::train::{Profile, Session, TrainingState};
+use warpmill_data::ScalingChoice;
 
 use super::budget::Budget;
+use super::divergence::{blown_up_loss, is_sound};
 use super::options::Options;
 use super::report::{self, PLOTS};
 use super::writer::{Job, LOG, Output, Writer, Written};
-use crate::console::notice;
+use crate::console::{notice, six_digits};
 use crate::model::{self, CHECKPOINT};
 
 const PROFILE: &str = "profile.json";
@@ -42,6 +44,13 @@ pub struct Results {
     plots: Option<Budget>,
     /// How long the latest checkpoint's state took to copy from the device.
     copy_time: Duration,
+    /// The epochs in that checkpoint, or in the one that was resumed.
+    saved_epochs: usize,
+    scaling: ScalingChoice,
+    /// With no validation, only the next epoch shows whether a checkpoint is good. These are the
+    /// latest one until then, and the last that was.
+    unconfirmed: Option<TrainingState>,
+    confirmed: Option<TrainingState>,
     _lock: Option<File>,
 }
 
@@ -75,26 +84,45 @@ impl Results {
             log: Budget::new(LOG_SHARE, FILE_COST),
             plots: (!options.noplot).then(|| Budget::new(PLOTS_SHARE, PLOTS_COST)),
             copy_time: Duration::ZERO,
+            saved_epochs: session.history().len(),
+            scaling: options.scaling,
+            unconfirmed: None,
+            confirmed: None,
             _lock: lock,
         })
     }
 
     /// Starts the writes that are due after an epoch. The state that a run ends or stops at is
     /// always saved, and so is its first epoch, so that a later failure leaves something to resume.
+    /// On the way, no good checkpoint is replaced by one whose loss has blown up.
     ///
     /// Only a checkpoint that must be written waits for the earlier writes.
     pub fn record(&mut self, session: &mut Session, is_last: bool) -> Result<()> {
         let is_demanded =
             is_last || self.frequency.is_some_and(|n| session.history().len().is_multiple_of(n));
         self.collect(session, is_demanded)?;
+        let (history, warning) = (session.history(), self.blow_up_warning(session));
+        if self.unconfirmed.is_some() && is_sound(history, self.saved_epochs, self.scaling) {
+            self.confirmed = self.unconfirmed.take();
+        }
+        let has_validation = history.last().is_some_and(|epoch| epoch.validation.is_some());
         let Some(writer) = self.writer.as_mut().filter(|writer| writer.is_idle()) else {
             return Ok(());
         };
         let elapsed = self.began.elapsed();
-        let is_due = session.history().len() == 1 || self.checkpoints.allows_write(elapsed);
-        if is_demanded || self.frequency.is_none() && is_due {
+        let is_due = self.saved_epochs == 0 || self.checkpoints.allows_write(elapsed);
+        let is_wanted = is_demanded || self.frequency.is_none() && is_due;
+        let has_blown_up =
+            |epochs| blown_up_loss(&session.history()[..epochs], self.scaling).is_some();
+        let is_worse = self.saved_epochs > 0
+            && has_blown_up(session.history().len())
+            && !has_blown_up(self.saved_epochs);
+        if is_last || is_wanted && !is_worse {
             let began = Instant::now();
-            writer.queue(Job::Checkpoint(Box::new(session.state()?)));
+            let state = session.state()?;
+            self.unconfirmed = (!has_validation && !is_last).then(|| state.clone());
+            writer.queue(Job::Checkpoint(Box::new(state), warning));
+            self.saved_epochs = session.history().len();
             self.copy_time = began.elapsed();
             session.record_saving("copy state", began, self.copy_time);
         }
@@ -111,15 +139,46 @@ impl Results {
     }
 
     /// Writes the whole log, the last checkpoint's model and the final plots, and waits for them.
-    pub fn finish(&mut self, session: &mut Session) -> Result<()> {
+    pub fn finish(&mut self, session: &mut Session, has_diverged: bool) -> Result<()> {
+        if has_diverged
+            && !is_sound(session.history(), self.saved_epochs, self.scaling)
+            && let (Some(writer), Some(state)) = (&mut self.writer, self.confirmed.take())
+        {
+            self.saved_epochs = state.history().len();
+            writer.queue(Job::Checkpoint(Box::new(state), None));
+        }
+        let (epoch, saved) = (session.history().len() + 1, self.saved_epochs);
+        let warning =
+            format!("the run diverged in epoch {epoch}, and its model is from epoch {saved}");
         if let Some(writer) = &mut self.writer {
             writer.queue(Job::Log(session.history().to_vec()));
-            writer.queue(Job::Model);
+            writer.queue(Job::Model(has_diverged.then_some(warning)));
             if self.plots.is_some() {
                 writer.queue(Job::Plots(session.history().to_vec()));
             }
         }
         self.collect(session, true)
+    }
+
+    /// What to know about the run's model, if that is the latest and its loss has blown up.
+    pub fn blow_up_warning(&self, session: &Session) -> Option<String> {
+        let (history, epoch) = (session.history(), session.history().len());
+        let is_latest = session.best_epoch().is_none_or(|best| best == epoch);
+        let loss = six_digits(blown_up_loss(history, self.scaling).filter(|_| is_latest)?);
+        Some(format!("the run diverged, as its loss was {loss} in epoch {epoch}"))
+    }
+
+    /// What is left to go on from after a failure, if anything is.
+    pub fn checkpoint_advice(&self, session: &Session, has_diverged: bool) -> Option<String> {
+        let (path, epochs) = (self.folder.join(CHECKPOINT), self.saved_epochs);
+        let (exists, path) = (path.exists(), path.display());
+        exists.then(|| match has_diverged {
+            false => format!("The last good checkpoint is {path}"),
+            true if is_sound(session.history(), epochs, self.scaling) => {
+                format!("The last good checkpoint is {path}, from epoch {epochs}")
+            }
+            true => format!("The weights in {path} may have begun to diverge too, so start afresh"),
+        })
     }
 
     pub fn write_profile(&self, profile: &Profile) -> Result<()> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use warpmill::store::{Checkpoint, Model, Notes, replace_file};
 use warpmill::train::{Epoch, TrainingState};
+use warpmill_data::internal::WARNING_NOTE;
 
 use super::report;
 use crate::model::{self, CHECKPOINT};
@@ -16,11 +17,12 @@ pub const LOG: &str = "log.json";
 
 /// Something to write.
 pub enum Job {
-    Checkpoint(Box<TrainingState>),
+    /// With any warning for whoever uses its model.
+    Checkpoint(Box<TrainingState>, Option<String>),
     Log(Vec<Epoch>),
     Plots(Vec<Epoch>),
-    /// The model of the latest checkpoint, if there has been one.
-    Model,
+    /// The model of the latest checkpoint, if there has been one, with any such warning.
+    Model(Option<String>),
 }
 
 /// What a [`Job`] wrote.
@@ -115,9 +117,10 @@ impl Files {
     fn write(&mut self, job: Job) -> Result<Output> {
         let folder = &self.folder;
         match job {
-            Job::Checkpoint(state) => {
+            Job::Checkpoint(state, warning) => {
                 let mut checkpoint = Checkpoint::new(*state);
                 checkpoint.notes = self.notes.clone();
+                checkpoint.notes.extend(warning.map(|warning| (WARNING_NOTE.to_owned(), warning)));
                 checkpoint.write(folder.join(CHECKPOINT)).context("cannot save a checkpoint")?;
                 self.latest = Some(Model::from(checkpoint));
                 Ok(Output::Checkpoint)
@@ -127,10 +130,12 @@ impl Files {
                 Ok(Output::Log)
             }
             Job::Plots(history) => report::draw_plots(&history, folder).map(|()| Output::Plots),
-            Job::Model => {
-                if let Some(mut model) = self.latest.take() {
-                    model::keep_only_recipe(&mut model.notes);
-                    model.write(folder.join(model::FILE))?;
+            Job::Model(warning) => {
+                // A resumed run may fail before it has written a checkpoint of its own.
+                let resumed =
+                    || warning.as_ref().and_then(|_| Model::read(folder.join(CHECKPOINT)).ok());
+                if let Some(latest) = self.latest.take().or_else(resumed) {
+                    model::for_results(latest, warning).write(folder.join(model::FILE))?;
                 }
                 Ok(Output::Model)
             }

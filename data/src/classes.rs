@@ -1,0 +1,84 @@
+//! Whether one column of labels holds classes, and which.
+
+use foldhash::HashMap;
+
+use crate::frame::Places;
+use crate::labels::{LabelKind, Labels};
+use crate::names::meaning;
+use crate::text::shortened;
+use crate::{Message, Result, Setting, TrainingOptions};
+
+/// Whole numbers with more different values than this are classes only if they count from 0 or 1.
+const FEW_CLASSES: usize = 20;
+/// IDX labels below this may leave gaps, as a few rows of digits do.
+const DIGITS: usize = 10;
+
+/// The names of the classes, sorted, or `None` if the labels are quantities.
+pub fn classes_of(
+    labels: &Labels,
+    places: &Places,
+    options: &TrainingOptions,
+    notes: &mut Vec<Message>,
+) -> Result<Option<Vec<String>>> {
+    let (task, rows) = (options.implied_task(), labels.values.len());
+    if task.is_none() && labels.values.iter().any(|value| value.fract() != 0.0) {
+        return Ok(None);
+    }
+    let mut counts: HashMap<_, usize> = HashMap::default();
+    (0..rows).for_each(|row| *counts.entry(labels.key(row)).or_default() += 1);
+    let mut values: Vec<f64> = counts.keys().map(|&(bits, _)| f64::from_bits(bits)).collect();
+    values.sort_by(f64::total_cmp);
+    values.dedup();
+    if labels.kind == LabelKind::Text {
+        let mut names: Vec<String> = counts.keys().map(|&key| labels.spell(key)).collect();
+        names.sort();
+        return Ok(Some(names));
+    }
+
+    let (first, last) = (values[0], values[values.len() - 1]);
+    let model_classes = options.model_outputs.filter(|&outputs| outputs > 1);
+    let declared = options.classes.or(model_classes.filter(|&outputs| outputs != counts.len()));
+    if let Some(count) = declared {
+        return Ok(Some(numbered(count)));
+    }
+    if labels.kind == LabelKind::Indices {
+        let count = last as usize + 1;
+        let mut last_rows = (0..rows).filter(|&row| labels.values[row] == last);
+        let row = last_rows.next().unwrap_or(0);
+        let leaves_gap = values.len() + usize::from(first > 0.0) < count;
+        let is_outlier = count > DIGITS && (leaves_gap || last_rows.next().is_none());
+        ensure!(
+            !is_outlier || options.model_outputs.is_some(),
+            problem!(Labels, "the label {last} is out of range of the others")
+                .at(places.of(row))
+                .advise("if it is right, give the number of classes in {}", &[Setting::Classes])
+        );
+        return Ok(Some(numbered(count.max(2))));
+    }
+    if task.is_none() {
+        let count_up = (first == 0.0 || first == 1.0) && last - first + 1.0 == values.len() as f64;
+        let (are_few, recur) = (values.len() <= FEW_CLASSES, values.len() * 2 <= rows);
+        let are_classes = if count_up { are_few || recur } else { are_few && recur };
+        if !are_classes || options.model_outputs == Some(1) && values.len() > 2 {
+            return Ok(None);
+        }
+        if values.len() > 2 && options.model_outputs.is_none() {
+            let note = note!("the labels are whole numbers, and were taken for classes");
+            notes.push(note.advise("for a count or a quantity, use {}", &[Setting::Regress]));
+        }
+    }
+    let mut named: Vec<_> = counts.keys().map(|&key| (key.0, labels.spell(key))).collect();
+    named.sort_by(|(one, one_name), (other, other_name)| {
+        f64::from_bits(*one).total_cmp(&f64::from_bits(*other)).then(one_name.cmp(other_name))
+    });
+    let names: Vec<String> = named.into_iter().map(|(_, name)| name).collect();
+    if let Some(pair) = names.windows(2).find(|pair| meaning(&pair[0]) == meaning(&pair[1])) {
+        let (one, other) = (shortened(&pair[0]), shortened(&pair[1]));
+        notes.push(warning!("the labels \"{one}\" and \"{other}\" are taken to be two classes"));
+    }
+    Ok(Some(names))
+}
+
+pub fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|number| number.to_string()).collect()
+}

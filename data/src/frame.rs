@@ -1,0 +1,177 @@
+//! Rows as a file gave them, before they are scaled and encoded.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Message;
+use crate::labels::Labels;
+use crate::message::Place;
+use crate::weights::RowWeights;
+
+/// The rows of one file, or a batch of them. NaN stands for a missing value.
+pub struct Frame {
+    pub name: String,
+    pub rows: usize,
+    pub width: usize,
+    /// `rows` by `width`. A text column holds the numbers of its values.
+    pub cells: Cells,
+    /// What was taken off each column, so that `f32` keeps the digits that vary. May be empty.
+    pub origins: Vec<f64>,
+    pub is_array: bool,
+    /// Present for a table that a new model is to learn.
+    pub schema: Option<Schema>,
+    pub labels: Option<Labels>,
+    pub weights: Option<RowWeights>,
+    pub places: Places,
+    /// The rows that are not here, counted from 0 among those that are and those that are not.
+    pub dropped: Vec<usize>,
+    /// The columns that are kept as text, and their cells in every row, dropped or not.
+    pub kept_names: Vec<String>,
+    pub kept: Vec<String>,
+    /// What the user should know about how the file was read.
+    pub notes: Vec<Message>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cells {
+    Bytes(Vec<u8>),
+    Floats(Vec<f32>),
+}
+
+/// Where each row is in its file.
+pub struct Places {
+    pub numbers: Vec<u32>,
+    pub kind: fn(u64) -> Place,
+}
+
+/// A table's columns, by name. Those of a table with no header are called 0, 1, ...
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    pub has_header: bool,
+    /// All of them, in the file's order.
+    pub columns: Vec<String>,
+    pub inputs: Vec<String>,
+    pub labels: Vec<String>,
+    /// The column of row weights, which other files may lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<String>,
+    /// The values of each text column, by its place in `inputs`.
+    pub categories: BTreeMap<usize, Vec<String>>,
+}
+
+impl Places {
+    pub fn push(&mut self, number: u64) {
+        self.numbers.push(number.try_into().unwrap_or(u32::MAX));
+    }
+
+    pub fn of(&self, row: usize) -> Place {
+        (self.kind)(self.numbers[row].into())
+    }
+}
+
+impl Frame {
+    /// One with no rows yet.
+    pub fn new(name: &str, width: usize, place: fn(u64) -> Place) -> Self {
+        Self {
+            name: name.to_owned(),
+            rows: 0,
+            width,
+            cells: Cells::Floats(Vec::new()),
+            origins: Vec::new(),
+            is_array: false,
+            schema: None,
+            labels: None,
+            weights: None,
+            places: Places { numbers: Vec::new(), kind: place },
+            dropped: Vec::new(),
+            kept_names: Vec::new(),
+            kept: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn origin(&self, column: usize) -> f64 {
+        self.origins.get(column).copied().unwrap_or(0.0)
+    }
+
+    /// The value that the file has in a cell.
+    pub fn value(&self, row: usize, column: usize) -> f64 {
+        match &self.cells {
+            Cells::Bytes(cells) => cells[row * self.width + column].into(),
+            Cells::Floats(cells) => {
+                f64::from(cells[row * self.width + column]) + self.origin(column)
+            }
+        }
+    }
+
+    /// Whether the row counts in training.
+    pub fn has_weight(&self, row: usize) -> bool {
+        self.weights.as_ref().is_none_or(|weights| weights.values[row] > 0.0)
+    }
+
+    /// Keeps the first `rows` rows.
+    pub fn truncate(&mut self, rows: usize) {
+        fn cut<T>(values: &mut Vec<T>, count: usize) {
+            values.truncate(count);
+            values.shrink_to_fit();
+        }
+        self.rows = self.rows.min(rows);
+        match &mut self.cells {
+            Cells::Bytes(cells) => cut(cells, self.rows * self.width),
+            Cells::Floats(cells) => cut(cells, self.rows * self.width),
+        }
+        if let Some(labels) = &mut self.labels {
+            cut(&mut labels.values, self.rows * labels.width);
+        }
+        if let Some(weights) = &mut self.weights {
+            cut(&mut weights.values, self.rows);
+        }
+    }
+
+    /// Moves the rows that are `chosen` to a frame of their own.
+    pub fn split_off(&mut self, chosen: &[bool]) -> Self {
+        let rows = chosen.iter().filter(|&&chosen| chosen).count();
+        self.rows -= rows;
+        let cells = match &mut self.cells {
+            Cells::Bytes(cells) => Cells::Bytes(move_rows(cells, chosen)),
+            Cells::Floats(cells) => Cells::Floats(move_rows(cells, chosen)),
+        };
+        let labels = self.labels.as_mut().map(|labels| Labels {
+            name: labels.name.clone(),
+            values: move_rows(&mut labels.values, chosen),
+            names: labels.names.clone(),
+            spellings: move_rows(&mut labels.spellings, chosen),
+            ..*labels
+        });
+        let weights = self.weights.as_mut().map(|weights| RowWeights {
+            values: move_rows(&mut weights.values, chosen),
+            name: weights.name.clone(),
+            column: weights.column.clone(),
+        });
+        let places = Places { numbers: move_rows(&mut self.places.numbers, chosen), ..self.places };
+        let (origins, is_array) = (self.origins.clone(), self.is_array);
+        let empty = Self::new(&self.name, self.width, places.kind);
+        Self { rows, cells, origins, is_array, labels, weights, places, ..empty }
+    }
+}
+
+/// Takes the `chosen` rows out of a matrix, and closes the gaps in place.
+fn move_rows<T: Copy>(matrix: &mut Vec<T>, chosen: &[bool]) -> Vec<T> {
+    if matrix.is_empty() {
+        return Vec::new();
+    }
+    let width = matrix.len() / chosen.len();
+    let mut moved = Vec::with_capacity(width * chosen.iter().filter(|&&chosen| chosen).count());
+    for (row, &chosen) in chosen.iter().enumerate() {
+        let span = row * width..(row + 1) * width;
+        if chosen {
+            moved.extend_from_slice(&matrix[span]);
+        } else {
+            matrix.copy_within(span, row * width - moved.len());
+        }
+    }
+    matrix.truncate(matrix.len() - moved.len());
+    matrix.shrink_to_fit();
+    moved
+}

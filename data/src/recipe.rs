@@ -1,0 +1,252 @@
+//! How a file's rows become a network's inputs, and what its outputs mean.
+
+use serde::{Deserialize, Serialize};
+use warpmill::store::{Model, Notes, PREPROCESSING_NOTE};
+use warpmill::{Features, Loss, Targets};
+
+use crate::frame::{Cells, Frame, Schema};
+use crate::message::ColumnName;
+use crate::outputs::{OutputKind, Outputs};
+use crate::ranges::Ranges;
+use crate::scaling::{Scaling, Standard};
+use crate::text::counted;
+use crate::{Result, limits};
+
+/// Raised when the same clean file would give a network other numbers than before. At 0, that of
+/// release 0.1.0, arrays were rounded to `f32` first, percentages were text, and no ranges were kept.
+pub const REVISION: u32 = 1;
+const BYTE_SCALE: f32 = 1.0 / 255.0;
+
+/// A model's preprocessing. It is learnt from the training rows, and kept in the model's file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The columns that are read, before any is one-hot encoded.
+    pub(crate) columns: usize,
+    pub(crate) scaling: Scaling,
+    /// Present if the model learnt a table.
+    pub(crate) schema: Option<Schema>,
+    pub(crate) outputs: Outputs,
+    #[serde(default, skip_serializing_if = "Ranges::is_empty")]
+    pub(crate) ranges: Ranges,
+    #[serde(default)]
+    pub(crate) revision: u32,
+}
+
+impl Recipe {
+    /// The recipe among `model`'s notes. A model from elsewhere has none.
+    pub fn of(model: &Model) -> Result<Option<Self>> {
+        let Some(json) = model.notes.get(PREPROCESSING_NOTE) else { return Ok(None) };
+        let recipe = Self::from_json(json)?;
+        let fits = (model.inputs(), model.outputs()) == (recipe.inputs(), recipe.outputs());
+        ensure!(fits, Damaged, "the model's preprocessing does not fit its layers");
+        Ok(Some(recipe))
+    }
+
+    /// What to add to the notes of a model or a checkpoint, so that its file has the recipe.
+    pub fn to_notes(&self) -> Notes {
+        // Only a map whose keys are neither texts nor numbers could fail.
+        let json = serde_json::to_string(self).unwrap_or_default();
+        Notes::from([(PREPROCESSING_NOTE.to_owned(), json)])
+    }
+
+    /// The names of the columns that it reads, in order; none if it learnt an array.
+    pub fn columns(&self) -> &[String] {
+        self.schema.as_ref().map_or(&[], |schema| &schema.inputs)
+    }
+
+    /// The number of the network's inputs.
+    pub fn inputs(&self) -> usize {
+        self.spans().map(|span| span.unwrap_or(1)).sum()
+    }
+
+    /// The number of the network's outputs.
+    pub fn outputs(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// What the values of a prediction are.
+    pub fn output_kind(&self) -> OutputKind {
+        self.outputs.kind()
+    }
+
+    /// The name of each value of a prediction: its class, or its label's column.
+    pub fn output_names(&self) -> &[String] {
+        self.outputs.names()
+    }
+
+    /// The classes, in order; none unless each row has exactly one.
+    pub fn classes(&self) -> &[String] {
+        self.outputs.classes()
+    }
+
+    /// The loss to train with: `wanted`, which must suit the outputs, or else their default.
+    pub fn loss(&self, wanted: Option<Loss>) -> Result<Loss> {
+        self.outputs.loss(wanted)
+    }
+
+    /// Whether a prediction's value at `index` has more digits that matter than an `f32` shows.
+    #[doc(hidden)]
+    pub fn has_large_offset(&self, index: usize) -> bool {
+        let Outputs::Values { scales, .. } = &self.outputs else { return false };
+        scales.get(index).is_some_and(|scale| scale.has_large_offset())
+    }
+
+    /// One that reads `columns` numbers as they are.
+    pub(crate) fn plain(columns: usize, outputs: Outputs) -> Self {
+        let (scaling, ranges) = (Scaling::None, Ranges::default());
+        Self { columns, scaling, schema: None, outputs, ranges, revision: REVISION }
+    }
+
+    /// Checked so that using it cannot go wrong.
+    pub(crate) fn from_json(json: &str) -> Result<Self> {
+        let damaged = |why| problem!(Damaged, "the model's preprocessing is damaged: {why}");
+        let recipe: Self =
+            serde_json::from_str(json).map_err(|error| damaged(error.to_string()))?;
+        ensure!(
+            recipe.revision <= REVISION,
+            Unsupported,
+            "the model's preprocessing is from a newer warpmill; use that one"
+        );
+        let scales_fit = match &recipe.scaling {
+            Scaling::Standard(standards) => standards.len() == recipe.columns,
+            _ => true,
+        };
+        let outputs_fit = match &recipe.outputs {
+            Outputs::Values { names, scales } => names.len() == scales.len(),
+            _ => true,
+        };
+        let schema_fits = recipe.schema.as_ref().is_none_or(|schema| {
+            schema.inputs.len() == recipe.columns
+                && schema.categories.keys().all(|&column| column < recipe.columns)
+        });
+        let fits = scales_fit && outputs_fit && schema_fits && recipe.ranges.fit(&recipe);
+        ensure!(
+            fits && (1..=limits::COLUMNS).contains(&recipe.columns),
+            damaged("the numbers of columns disagree".into())
+        );
+        Ok(recipe)
+    }
+
+    /// The values of `column`, if it is text.
+    pub(crate) fn categories(&self, column: usize) -> Option<&[String]> {
+        self.schema.as_ref()?.categories.get(&column).map(Vec::as_slice)
+    }
+
+    pub(crate) fn column_name(&self, column: usize) -> ColumnName {
+        match &self.schema {
+            Some(schema) if schema.has_header => ColumnName::Named(schema.inputs[column].clone()),
+            Some(schema) => ColumnName::Index(schema.inputs[column].parse().unwrap_or(column)),
+            None => ColumnName::Index(column),
+        }
+    }
+
+    /// Each column's mean in training, or 0 if it is not standardized.
+    pub(crate) fn means(&self) -> Vec<f64> {
+        let mean = |(column, span): (usize, Option<usize>)| match span {
+            Some(_) => 0.0,
+            None => self.scaling.standard(column).mean,
+        };
+        self.spans().enumerate().map(mean).collect()
+    }
+
+    /// The rows of `frame`, ready to train on.
+    pub(crate) fn examples(&self, frame: &mut Frame) -> Result<(Features, Targets)> {
+        let Some(labels) = frame.labels.take() else { bail!(Labels, "it has no labels") };
+        let targets = self.outputs.targets(&labels, &frame.places)?;
+        drop(labels);
+        Ok((self.features(frame)?, targets))
+    }
+
+    /// The network's inputs for the rows of `frame`, made in the memory of its cells.
+    pub(crate) fn features(&self, frame: &mut Frame) -> Result<Features> {
+        self.check(frame)?;
+        let factor = if self.scaling == Scaling::Bytes { BYTE_SCALE } else { 1.0 };
+        let constants: Vec<(usize, f64)> = self.ranges.constants(self).collect();
+        let can_stay_bytes = !matches!(self.scaling, Scaling::Standard(_))
+            && constants.iter().all(|&(_, value)| f64::from(value as u8) == value);
+        let mut cells = match std::mem::replace(&mut frame.cells, Cells::Floats(Vec::new())) {
+            Cells::Bytes(mut values) if can_stay_bytes => {
+                let constants = constants.iter().map(|&(column, value)| (column, value as u8));
+                hold(&mut values, self.columns, &constants.collect::<Vec<_>>());
+                return Ok(Features::Bytes { values, scale: factor });
+            }
+            Cells::Bytes(values) => values.into_iter().map(f32::from).collect(),
+            Cells::Floats(cells) => cells,
+        };
+        let standard = |column: usize, origin: f64| {
+            let Standard { mean, deviation } = self.scaling.standard(column);
+            let shifted = Standard { mean: mean - origin, deviation };
+            self.categories(column).map_or(shifted, |_| Standard::IDENTITY)
+        };
+        let standards: Vec<_> =
+            (0..self.columns).map(|it| standard(it, frame.origin(it))).collect();
+        let fills: Vec<f32> = self.spans().map(|span| span.map_or(0.0, |_| f32::NAN)).collect();
+        let constants = constants.iter().map(|&(at, x)| (at, standard(at, 0.0).apply(x) * factor));
+        let constants: Vec<(usize, f32)> = constants.collect();
+        for row in cells.chunks_mut(self.columns) {
+            for ((cell, standard), &fill) in row.iter_mut().zip(&standards).zip(&fills) {
+                *cell = if cell.is_nan() { fill } else { standard.apply((*cell).into()) * factor };
+            }
+            for &column in self.ranges.unseen.keys() {
+                if self.ranges.is_unseen(column, row[column] as usize) {
+                    row[column] = f32::NAN;
+                }
+            }
+            hold(row, self.columns, &constants);
+        }
+        if self.has_text() {
+            self.expand_one_hot(&mut cells, frame.rows)?;
+        }
+        Ok(Features::Floats(cells))
+    }
+
+    pub(crate) fn check(&self, frame: &Frame) -> Result<()> {
+        let (columns, takes) = (counted(frame.width, "column"), self.columns);
+        ensure!(frame.width == takes, Mismatch, "it has {columns}, but the model takes {takes}");
+        ensure!(
+            !(frame.is_array && self.has_text()),
+            Mismatch,
+            "it is an array, but the model takes text columns"
+        );
+        Ok(())
+    }
+
+    /// Widens each row, last first, so that nothing is overwritten before it is read.
+    fn expand_one_hot(&self, cells: &mut Vec<f32>, rows: usize) -> Result<()> {
+        let (width, spans) = (self.inputs(), self.spans().collect::<Vec<_>>());
+        limits::check_columns(width)?;
+        limits::reserve(cells, (rows * width).saturating_sub(cells.len()))?;
+        cells.resize(rows * width, 0.0);
+        let mut narrow = vec![0.0; self.columns];
+        for row in (0..rows).rev() {
+            narrow.copy_from_slice(&cells[row * self.columns..][..self.columns]);
+            let mut at = row * width;
+            cells[at..at + width].fill(0.0);
+            for (&value, span) in narrow.iter().zip(&spans) {
+                match span {
+                    None => cells[at] = value,
+                    Some(_) if value.is_nan() => {}
+                    Some(_) => cells[at + value as usize] = 1.0,
+                }
+                at += span.unwrap_or(1);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_text(&self) -> bool {
+        self.schema.as_ref().is_some_and(|schema| !schema.categories.is_empty())
+    }
+
+    /// For each column, the number of its values if it is text. It takes an input even with none.
+    fn spans(&self) -> impl Iterator<Item = Option<usize>> {
+        (0..self.columns).map(|column| self.categories(column).map(|values| values.len().max(1)))
+    }
+}
+
+/// Gives each of these columns its one value, in every row.
+fn hold<T: Copy>(matrix: &mut [T], width: usize, constants: &[(usize, T)]) {
+    for row in matrix.chunks_mut(width) {
+        constants.iter().for_each(|&(column, value)| row[column] = value);
+    }
+}

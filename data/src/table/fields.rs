@@ -1,0 +1,213 @@
+//! Reading the fields of one record as numbers.
+
+use super::cell;
+use super::layout::Layout;
+use super::records::Record;
+use super::selection::ColumnSelection;
+use super::values::{KnownValues, ValueSet, Values};
+use crate::findings::Topic;
+use crate::gaps::{Cell, Gap, Gaps, Role};
+use crate::labels::NO_CLASS;
+use crate::limits;
+use crate::message::Place;
+use crate::outputs::out_of_range;
+use crate::reading::Reading;
+
+/// What is done with one field of each record. A row's slots are its inputs, its labels, and
+/// any weight.
+#[derive(Clone, Copy)]
+pub enum FieldRole {
+    Skip,
+    Number(usize),
+    /// A number whose spelling is wanted too.
+    SpeltNumber(usize),
+    Text {
+        slot: usize,
+        values: usize,
+    },
+}
+
+/// What became of a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Stays,
+    Dropped,
+    WrongWidth,
+}
+
+pub struct FieldReader<'a> {
+    layout: &'a Layout,
+    reading: &'a Reading<'a>,
+    pub roles: Vec<FieldRole>,
+    pub texts: Vec<Values>,
+    inputs: usize,
+    labels: usize,
+    /// The latest record's slots. NaN where it has no value.
+    pub row: Vec<f64>,
+    /// The latest cell of a [`FieldRole::SpeltNumber`].
+    pub spelling: Vec<u8>,
+    pub gaps: Gaps,
+    /// The line of the latest record that is known to have the table's width.
+    full_line: u64,
+}
+
+impl<'a> FieldReader<'a> {
+    pub fn new(layout: &'a Layout, selection: &ColumnSelection, reading: &'a Reading) -> Self {
+        let (mut roles, mut texts) = (vec![FieldRole::Skip; layout.width], Vec::new());
+        let mut assign = |column: usize, slot: usize, values: Option<Values>| {
+            roles[layout.columns[column].field] = match values {
+                Some(_) => FieldRole::Text { slot, values: texts.len() },
+                None => FieldRole::Number(slot),
+            };
+            texts.extend(values);
+        };
+        let new = |column: usize, limit| Values::new(selection.verbatim.contains(&column), limit);
+        for (slot, &column) in selection.inputs.iter().enumerate() {
+            let Some(column) = column else { continue };
+            let values = match reading.recipe() {
+                Some(recipe) if reading.predicts() => {
+                    KnownValues::of(recipe, slot).map(Values::known)
+                }
+                // Further training may well have the values that the first lacked.
+                Some(recipe) => recipe.categories(slot).map(KnownValues::new).map(Values::known),
+                None => {
+                    let schema = selection.schema.as_ref();
+                    let is_text = schema.is_some_and(|it| it.categories.contains_key(&slot));
+                    is_text.then(|| new(column, limits::CATEGORIES))
+                }
+            };
+            assign(column, slot, values);
+        }
+        let (inputs, labels) = (selection.inputs.len(), selection.labels.len());
+        for (index, &column) in selection.labels.iter().enumerate() {
+            let values = selection.text_labels.then(|| match reading.recipe() {
+                Some(recipe) => Values::known(KnownValues::new(recipe.classes())),
+                None => new(column, limits::CLASSES),
+            });
+            assign(column, inputs + index, values);
+        }
+        if let Some(column) = selection.weights {
+            assign(column, inputs + labels, None);
+        }
+        Self {
+            layout,
+            reading,
+            roles,
+            texts,
+            inputs,
+            labels,
+            row: vec![f64::NAN; inputs + labels + usize::from(selection.weights.is_some())],
+            spelling: Vec::new(),
+            gaps: Gaps::new(reading.options.missing, !reading.predicts()),
+            full_line: 0,
+        }
+    }
+
+    pub fn read(&mut self, record: &Record) -> Outcome {
+        let (mut rest, mut field, mut outcome) = (record.bytes.as_slice(), 0, Outcome::Stays);
+        loop {
+            (field, rest) = self.read_plain_cells(field, rest, record.separator);
+            let Some(end) = memchr::memchr(record.separator, rest) else { break };
+            match self.read_cell(field, &rest[..=end], record) {
+                Outcome::Stays => {}
+                Outcome::Dropped => outcome = Outcome::Dropped,
+                Outcome::WrongWidth => return Outcome::WrongWidth,
+            }
+            (field, rest) = (field + 1, &rest[end + 1..]);
+        }
+        if field < self.roles.len() { Outcome::WrongWidth } else { outcome }
+    }
+
+    /// The fast path: reads on from `field` for as long as cells are plain numbers or common texts.
+    fn read_plain_cells<'r>(
+        &mut self,
+        mut field: usize,
+        mut rest: &'r [u8],
+        separator: u8,
+    ) -> (usize, &'r [u8]) {
+        let (notation, row) = (self.layout.notation, self.row.as_mut_slice());
+        for &role in self.roles.get(field..).unwrap_or_default() {
+            let (slot, read) = match role {
+                FieldRole::Number(slot) => (slot, notation.leading_number(rest, separator)),
+                FieldRole::Text { slot, values } => (slot, self.texts[values].leading_code(rest)),
+                FieldRole::SpeltNumber(_) | FieldRole::Skip => break,
+            };
+            let Some((value, after)) = read else { break };
+            row[slot] = value;
+            (field, rest) = (field + 1, after);
+        }
+        (field, rest)
+    }
+
+    /// Reads any cell, given with its separator.
+    fn read_cell(&mut self, field: usize, spelling: &[u8], record: &Record) -> Outcome {
+        let (layout, bytes) = (self.layout, &spelling[..spelling.len() - 1]);
+        let (slot, values) = match self.roles.get(field) {
+            None if !cell::text(bytes).is_empty() => return Outcome::WrongWidth,
+            None | Some(FieldRole::Skip) => return Outcome::Stays,
+            Some(&FieldRole::Number(slot)) => (slot, None),
+            Some(&FieldRole::Text { slot, values }) => (slot, Some(values)),
+            Some(&FieldRole::SpeltNumber(slot)) => {
+                bytes.clone_into(&mut self.spelling);
+                if let Some((value, _)) = layout.notation.leading_number(spelling, record.separator)
+                {
+                    self.row[slot] = value;
+                    return Outcome::Stays;
+                }
+                (slot, None)
+            }
+        };
+        let role = match slot.checked_sub(self.inputs) {
+            None => Role::Input,
+            Some(index) if index < self.labels => Role::Label,
+            Some(_) => Role::Weight,
+        };
+        let (text, name) = (&cell::text(bytes), &|| layout.describe(field));
+        let place = Place::Line(record.line);
+        let cell = Cell { text, place, column: field, name, role, may_be_text: false };
+        let value = match values {
+            Some(values) => self.texts[values].code(cell, spelling, &mut self.gaps.findings),
+            None => layout.notation.number(text),
+        };
+        self.row[slot] = value.unwrap_or(f64::NAN);
+        let Err(gap) = value else { return Outcome::Stays };
+        // A row of the wrong width puts cells under the wrong columns, so that is the real fault.
+        if self.full_line != record.line && !self.is_full(record) {
+            return Outcome::WrongWidth;
+        }
+        self.full_line = record.line;
+        if self.handle(gap, cell, slot, values) { Outcome::Stays } else { Outcome::Dropped }
+    }
+
+    /// Deals with the `gap` in `cell`, and says whether its row can stay.
+    fn handle(&mut self, mut gap: Gap, cell: Cell, slot: usize, values: Option<usize>) -> bool {
+        if let (Gap::Unknown, Role::Label, Some(values)) = (gap, cell.role, values)
+            && let ValueSet::Known(known) = &self.texts[values].set
+        {
+            let classes = known.categories.list();
+            if !cell::is_number(cell.text) && classes.iter().all(|class| cell::is_number(class)) {
+                gap = Gap::NotANumber;
+            } else {
+                self.row[slot] = NO_CLASS.into();
+                if !self.reading.predicts() {
+                    self.gaps.findings.add(Topic::Label(gap), cell.column, || {
+                        out_of_range(cell.text, classes).at(cell.place).in_column((cell.name)())
+                    });
+                }
+                return true;
+            }
+        }
+        if let Gap::TooMany(_) = gap {
+            self.roles[cell.column] = FieldRole::Skip;
+        }
+        // A model that exists has fixed which columns are text, and their values.
+        let may_be_text = self.reading.recipe().is_none()
+            && if values.is_some() { !cell.text.is_empty() } else { gap == Gap::NotANumber };
+        self.gaps.handle(gap, Cell { may_be_text, ..cell })
+    }
+
+    fn is_full(&self, record: &Record) -> bool {
+        let mut fields = record.fields().skip(self.roles.len() - 1);
+        fields.next().is_some() && fields.all(|extra| cell::text(extra).is_empty())
+    }
+}

@@ -1,0 +1,233 @@
+//! Working out a table's delimiter, header and notation from its first rows.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use super::cell::{self, Notation};
+use super::comments::Comments;
+use super::records::{Record, RecordKind, Records};
+use super::sample::{PREAMBLE_ROWS, Row, Sample, share};
+use crate::message::{ColumnName, Place};
+use crate::names::folded;
+use crate::text::{counted, shortened};
+use crate::{Message, ReadOptions, Result, Setting, limits};
+
+/// The most rows that are looked at.
+const SAMPLE_ROWS: usize = 1000;
+/// Fewer values than this do not show what a column is like.
+pub const MIN_SAMPLE: usize = 20;
+
+/// The shape of a table.
+pub struct Layout {
+    pub delimiter: u8,
+    comments: Comments,
+    pub notation: Notation,
+    header: Option<Row>,
+    /// The line after the header and any titles.
+    pub first_line: u64,
+    /// The fields of a record.
+    pub width: usize,
+    pub columns: Vec<Column>,
+    /// The rows that the columns' samples are from.
+    sampled_rows: usize,
+    pub notes: Vec<Message>,
+}
+
+/// A column that is not a row index and not blank.
+pub struct Column {
+    pub name: String,
+    /// Its place among a record's fields.
+    pub field: usize,
+    /// Its first values that are not missing.
+    pub sample: Vec<String>,
+}
+
+impl Column {
+    /// The share of the sample that `is` holds for; 1 if there is no sample.
+    pub fn share(&self, is: fn(&str) -> bool) -> f64 {
+        share(self.sample.iter().map(String::as_str), is).unwrap_or(1.0)
+    }
+
+    pub fn different_values(&self) -> usize {
+        self.sample.iter().collect::<HashSet<_>>().len()
+    }
+}
+
+impl Layout {
+    /// The layout of the text that starts with the whole lines in `head`. A row that holds one of
+    /// `known_names` is a header. If `names_are_certain`, a row of other words is not.
+    pub fn of(
+        head: &[u8],
+        options: &ReadOptions,
+        known_names: &[&str],
+        names_are_certain: bool,
+    ) -> Result<Self> {
+        let delimiter = options.delimiter.unwrap_or_else(|| likeliest_delimiter(head));
+        ensure!(
+            matches!(options.decimal, None | Some('.' | ',')),
+            Options,
+            "a decimal mark is a point or a comma"
+        );
+        let mut sample = Sample::new(head, delimiter, SAMPLE_ROWS)?;
+        ensure!(
+            !sample.rows.is_empty(),
+            Damaged,
+            "the file has only blank lines and comments; export it again"
+        );
+        limits::check_columns(sample.width)?;
+        let known = known_names.iter().map(|name| folded(name)).collect();
+        let header = match options.header {
+            Some(false) => None,
+            is_there => sample.settle_header(&known, names_are_certain, is_there.is_some()),
+        };
+        let start = header.map_or_else(|| sample.first_row_without_header(), |row| Ok(row + 1))?;
+
+        let mut notes = Vec::new();
+        if let [first, ..] = &sample.rows[..header.unwrap_or(start)] {
+            let skipped = counted(header.unwrap_or(start), "line");
+            let title = shortened(first.filled().next().unwrap_or_default());
+            notes.push(note!("skipped {skipped} above the table, starting with \"{title}\""));
+        }
+        if header.is_none() && options.header.is_none() && !names_are_certain {
+            let note = note!("took the first row for data");
+            notes.push(note.advise("if it names the columns, say {}", &[Setting::Header]));
+        }
+        let header = header.map(|row| &sample.rows[row]);
+        let is_data =
+            |row: &&Row| sample.is_full(row) && header.is_none_or(|it| it.cells != row.cells);
+        let data: Vec<&Row> = sample.rows[start..].iter().filter(is_data).collect();
+        let columns = columns(sample.width, header, &data, &mut notes)?;
+        ensure!(!columns.is_empty(), Layout, "no columns are split by {:?}", char::from(delimiter));
+        Ok(Self {
+            delimiter,
+            comments: sample.comments,
+            notation: notation(&columns, delimiter, options),
+            header: header.cloned(),
+            first_line: sample.rows[..start].last().map_or(1, |row| row.line + 1),
+            width: sample.width,
+            columns,
+            sampled_rows: data.len(),
+            notes,
+        })
+    }
+
+    pub fn records<'a>(&self, text: impl Read + 'a) -> Records<'a> {
+        Records::new(text, self.delimiter, self.comments)
+    }
+
+    /// Whether gaps have left a column's sample too small.
+    pub fn has_sparse_columns(&self) -> bool {
+        self.columns.iter().any(|column| column.sample.len() < MIN_SAMPLE.min(self.sampled_rows))
+    }
+
+    /// Fills such samples from the rest of the whole `text`. Any fault in it is met again later.
+    pub fn sample_further(&mut self, text: impl Read, options: &ReadOptions) {
+        let (mut records, mut record, mut rows) = (self.records(text), Record::default(), 0);
+        let is_sparse = |column: &&mut Column| column.sample.len() < MIN_SAMPLE;
+        let mut sparse: Vec<&mut Column> = self.columns.iter_mut().filter(is_sparse).collect();
+        while !sparse.is_empty() && records.read(&mut record).unwrap_or(false) {
+            let is_row = record.kind == RecordKind::Row && record.line >= self.first_line;
+            rows += usize::from(is_row);
+            if !is_row || rows <= self.sampled_rows {
+                continue;
+            }
+            let (mut fields, mut next) = (record.fields(), 0);
+            sparse.retain_mut(|column| {
+                let text = cell::text(fields.nth(column.field - next).unwrap_or_default());
+                next = column.field + 1;
+                column.sample.extend((!cell::is_missing(&text)).then(|| text.into_owned()));
+                column.sample.len() < MIN_SAMPLE
+            });
+        }
+        self.notation = notation(&self.columns, self.delimiter, options);
+    }
+
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
+    }
+
+    pub fn header_line(&self) -> Option<u64> {
+        self.header.as_ref().map(|header| header.line)
+    }
+
+    /// Whether `record` has the header's cells. A header of numbers could equal a row by chance.
+    pub fn is_header(&self, record: &Record) -> bool {
+        self.header.as_ref().is_some_and(|header| {
+            // This is asked of every row, and nearly all differ at once.
+            let (first, name) = (record.bytes[0], header.cell(0).as_bytes().first());
+            let differs = first.is_ascii_alphanumeric() && name != Some(&first);
+            !differs
+                && record.fields().map(cell::text).eq(header.cells.iter().map(String::as_str))
+                && !header.filled().all(cell::is_number)
+        })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// How messages refer to the column in `field`.
+    pub fn describe(&self, field: usize) -> ColumnName {
+        match self.columns.iter().find(|column| column.field == field) {
+            Some(column) if self.has_header() => ColumnName::Named(column.name.clone()),
+            _ => ColumnName::Index(field),
+        }
+    }
+}
+
+/// The delimiter that gives the most even rows and the most numbers.
+fn likeliest_delimiter(head: &[u8]) -> u8 {
+    let score = |delimiter| {
+        let sample = Sample::new(head, delimiter, 2 * PREAMBLE_ROWS).ok()?;
+        let even: Vec<&Row> = sample.rows.iter().filter(|row| sample.is_full(row)).collect();
+        let numbers = share(even.iter().flat_map(|row| row.filled()), cell::is_number)?;
+        // Words have spaces between them too.
+        let is_plausible = sample.width > 1 && (delimiter != b' ' || numbers > 0.5);
+        is_plausible.then(|| even.len() as f64 / sample.rows.len() as f64 * (1.0 + numbers))
+    };
+    let scored = [b',', b'|', b';', b'\t'].into_iter().filter_map(|one| Some((one, score(one)?)));
+    let best = scored.max_by(|one, other| one.1.total_cmp(&other.1)).map(|(one, _)| one);
+    best.or_else(|| score(b' ').map(|_| b' ')).unwrap_or(b',')
+}
+
+fn notation(columns: &[Column], delimiter: u8, options: &ReadOptions) -> Notation {
+    if options.decimal.is_some() {
+        return Notation { mark: options.decimal, groups: true };
+    }
+    let numeric = columns.iter().filter(|column| column.share(cell::is_number) > 0.5);
+    let cells = numeric.flat_map(|column| &column.sample).map(String::as_str);
+    Notation::of(cells, (delimiter != b';').then_some('.'))
+}
+
+fn columns(
+    width: usize,
+    header: Option<&Row>,
+    data: &[&Row],
+    notes: &mut Vec<Message>,
+) -> Result<Vec<Column>> {
+    let shift = header.map_or(0, |header| width.saturating_sub(header.cells.len()));
+    let mut columns: Vec<Column> = Vec::new();
+    let mut taken = HashSet::new();
+    for field in 0..width {
+        let values = data.iter().map(|row| row.cell(field));
+        let sample: Vec<_> = values.filter(|v| !cell::is_missing(v)).map(str::to_owned).collect();
+        let name = header.map(|row| field.checked_sub(shift).map_or("", |at| row.cell(at)));
+        let name = match name.filter(|name| !name.is_empty() && !name.starts_with("Unnamed: ")) {
+            Some(name) => name.to_owned(),
+            None if header.is_some() && sample.is_empty() => continue,
+            None if header.is_some() && columns.is_empty() => {
+                notes.push(note!("left out the unnamed column {field}, as a row index"));
+                continue;
+            }
+            None => columns.len().to_string(),
+        };
+        ensure!(
+            taken.insert(name.clone()),
+            problem!(Layout, "two columns are called \"{}\"", shortened(&name))
+                .at(Place::Line(header.map_or(0, |row| row.line)))
+                .advise("rename one, or say {}", &[Setting::NoHeader])
+        );
+        columns.push(Column { name, field, sample });
+    }
+    Ok(columns)
+}

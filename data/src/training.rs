@@ -1,0 +1,269 @@
+//! From an input to a training set, a validation set and their recipe.
+
+use flate2::Crc;
+use warpmill::{Dataset, Features, Targets};
+use warpmill_formulas::random::Sequence;
+
+use crate::findings::Findings;
+use crate::frame::Frame;
+use crate::labels::NO_CLASS;
+use crate::locate::Files;
+use crate::outputs::Outputs;
+use crate::ranges::{Ranges, find_far_values};
+use crate::reading::{Purpose, Reading};
+use crate::scaling::{Scaling, Standard};
+use crate::text::shortened;
+use crate::weights::WeightSource;
+use crate::{
+    Error, Input, Message, OutputKind, ReadOptions, Recipe, Result, ScalingChoice, Setting,
+    TrainingOptions, Validation, summary,
+};
+
+/// The share that is held out when there is no validation set.
+const DEFAULT_VALIDATION_SHARE: f64 = 0.2;
+
+/// Data that is ready to train on.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TrainingData {
+    /// The rows to train on.
+    pub training: Dataset,
+    /// The rows to validate on.
+    pub validation: Option<Dataset>,
+    /// What made them, and belongs in the model's file.
+    pub recipe: Recipe,
+    /// The training rows of each class, each counted by its weight. Empty if there are no classes.
+    pub class_counts: Vec<f64>,
+    /// The column or file that the row weights came from.
+    pub weights_name: Option<String>,
+    /// Of both sets, as the network sees them.
+    pub checksum: u32,
+    /// What was read, and what was decided about it.
+    pub notes: Vec<Message>,
+}
+
+impl TrainingData {
+    /// Reads `input`, and learns a recipe from its training rows alone.
+    pub fn load(input: Input, read: &ReadOptions, mut options: TrainingOptions) -> Result<Self> {
+        let Input { main, held_out } = input;
+        let (validation_files, share) = validation_source(options.validation.take(), held_out)?;
+        let (given, limit) = (options.model_recipe.take(), options.limit.unwrap_or(usize::MAX));
+        let mut reading =
+            Reading::new(read, given.as_ref().map_or(Purpose::NewModel, Purpose::Learning));
+        reading.task = options.implied_task();
+        reading.weights = options.row_weights.clone().map(WeightSource::Given);
+        reading.revision =
+            options.resumed_recipe.as_ref().map_or(reading.revision, |it| it.revision);
+        let mut training = reading.read(&main.with_labels(read)?, None)?;
+        let mut notes = std::mem::take(&mut training.notes);
+
+        // Classes come from the whole file, so that the limit and the seed do not change them.
+        let outputs = match &given {
+            Some(recipe) => {
+                notes.extend(notes_on_later_file(&training, recipe)?);
+                notes.extend(lost_weights_warning(recipe, &options));
+                recipe.outputs.clone()
+            }
+            None => choose_outputs(&training, &options, &mut notes)?,
+        };
+        let mut validation = hold_out(&mut training, share, options.seed);
+        training.truncate(limit);
+        let recipe = learn(&mut training, outputs, given.clone(), &options, reading.revision);
+
+        if let Some(files) = validation_files {
+            let column = training.weights.as_ref().and_then(|weights| weights.column.clone());
+            let weights = column.map(WeightSource::SameColumn);
+            let reading = Reading { purpose: Purpose::Learning(&recipe), weights, ..reading };
+            let frame = validation.insert(reading.read(&files, None)?);
+            notes.append(&mut frame.notes);
+            if training.weights.is_some() && frame.weights.is_none() {
+                let note = note!("it has no row weights, so each of its rows counts once");
+                notes.push(note.in_file(&frame.name));
+            }
+            notes.extend(notes_on_later_file(frame, &recipe)?);
+        }
+        validation.iter_mut().for_each(|frame| frame.truncate(limit));
+        notes.extend(summary::of(&recipe, &training, validation.as_ref(), share > 0.0));
+
+        let mut sum = Crc::new();
+        let weights_name = training.weights.as_ref().map(|weights| weights.name.clone());
+        let mut prepare = |mut frame: Frame, set: &str| {
+            dataset(&mut frame, &recipe, set, &mut sum).map_err(|error| error.in_file(&frame.name))
+        };
+        let (training, class_counts) = prepare(training, "training")?;
+        let validation = validation.map(|frame| prepare(frame, "validation")).transpose()?;
+        let (validation, checksum) = (validation.map(|(dataset, _)| dataset), sum.sum());
+        Ok(Self { training, validation, recipe, class_counts, weights_name, checksum, notes })
+    }
+}
+
+/// The files to validate on, or else the share of the rows to hold out.
+fn validation_source(
+    choice: Option<Validation>,
+    held_out: Option<Files>,
+) -> Result<(Option<Files>, f64)> {
+    Ok(match (choice, held_out) {
+        (Some(Validation::Input(input)), _) => (Some(input.into_test_set()), 0.0),
+        (Some(Validation::Share(share @ 0.0..1.0)), _) => (None, share),
+        (Some(Validation::Share(share)), _) => {
+            bail!(Options, "the share to validate on is {share}; give at least 0 and less than 1")
+        }
+        (None, None) => (None, DEFAULT_VALIDATION_SHARE),
+        (None, Some(Files { features, labels: None, .. })) => {
+            bail!(problem!(Layout, "there is {}, but not the labels for it", features.name).advise(
+                "add them, or give {} a share of the rows, like 0.2",
+                &[Setting::Validation]
+            ))
+        }
+        (None, files) => (files, 0.0),
+    })
+}
+
+fn choose_outputs(
+    frame: &Frame,
+    options: &TrainingOptions,
+    notes: &mut Vec<Message>,
+) -> Result<Outputs> {
+    let Some(labels) = &frame.labels else { bail!(Labels, "there are no labels") };
+    let (names, mut own) = (frame.schema.as_ref().map(|it| it.labels.as_slice()), Vec::new());
+    let outputs = Outputs::choose(labels, &frame.places, names, options, &mut own);
+    let outputs = outputs.map_err(|error| error.in_file(&labels.name))?;
+    let classes = outputs.classes();
+    if !classes.is_empty() && frame.rows >= 20 * classes.len() {
+        let (rows, mut counts) = (outputs.classes_of_rows(labels)?, vec![0; classes.len()]);
+        for &class in rows.iter().filter(|&&class| class != NO_CLASS) {
+            counts[class as usize] += 1;
+        }
+        if let Some(row) = rows.iter().position(|&class| counts.get(class as usize) == Some(&1)) {
+            let class = shortened(&classes[rows[row] as usize]);
+            own.push(note!("no other row has the class {class}").at(frame.places.of(row)));
+        }
+    }
+    if frame.is_array && outputs.kind() == OutputKind::Values && labels.width > 1 {
+        let note = note!("each of the {} columns of labels is regressed", labels.width);
+        own.push(note.advise("{} picks some of them", &[Setting::Label]));
+    }
+    notes.extend(own.into_iter().map(|note| note.in_file(&labels.name)));
+    Ok(outputs)
+}
+
+/// The recipe for the `training` rows. One that was `given` only gains their ranges.
+fn learn(
+    training: &mut Frame,
+    mut outputs: Outputs,
+    given: Option<Recipe>,
+    options: &TrainingOptions,
+    revision: u32,
+) -> Recipe {
+    if let Some(mut recipe) = given {
+        if !recipe.ranges.is_empty() {
+            recipe.ranges = Ranges::learn(training, &recipe);
+        }
+        return recipe;
+    }
+    if let Some(labels) =
+        training.labels.as_ref().filter(|_| options.scaling != ScalingChoice::None)
+    {
+        outputs.standardize(labels);
+    }
+    let (scaling, schema) = (Scaling::learn(training, options.scaling), training.schema.take());
+    let mut recipe = Recipe { scaling, schema, revision, ..Recipe::plain(training.width, outputs) };
+    // A model from elsewhere has learnt from rows that are not known here.
+    if revision > 0 && options.model_outputs.is_none() {
+        recipe.ranges = Ranges::learn(training, &recipe);
+    }
+    let numbers = recipe.ranges.constants(&recipe).filter(|it| recipe.categories(it.0).is_none());
+    let constants: Vec<_> = numbers.collect();
+    if let Scaling::Standard(standards) = &mut recipe.scaling {
+        for (column, mean) in constants {
+            standards[column] = Standard { mean, deviation: 1.0 };
+        }
+    }
+    recipe
+}
+
+/// Warnings about rows that `recipe` was not learnt from.
+fn notes_on_later_file(frame: &Frame, recipe: &Recipe) -> Result<Vec<Message>> {
+    recipe.check(frame).map_err(|error| error.in_file(&frame.name))?;
+    let mut findings = Findings::default();
+    find_far_values(frame, recipe, &mut findings);
+    let notes = summary::other_scale(recipe, frame).into_iter().chain(findings.finish()?);
+    Ok(notes.map(|note| note.in_file(&frame.name)).collect())
+}
+
+fn lost_weights_warning(recipe: &Recipe, options: &TrainingOptions) -> Option<Message> {
+    let column =
+        recipe.schema.as_ref()?.weights.as_ref().filter(|_| options.row_weights.is_none())?;
+    let column = shortened(column);
+    let warning = warning!("the model was trained with the row weights in column \"{column}\"");
+    Some(warning.advise("without {} each row now counts once", &[Setting::RowWeights]))
+}
+
+/// Moves a seeded `share` of the rows out of `frame`: at least one, and never all.
+fn hold_out(frame: &mut Frame, share: f64, seed: u64) -> Option<Frame> {
+    if share == 0.0 || frame.rows < 2 {
+        return None;
+    }
+    let mut wanted = ((frame.rows as f64 * share).round() as usize).clamp(1, frame.rows - 1);
+    let random = Sequence::new(seed).branch(u64::from_le_bytes(*b"held out"));
+    // Knuth's selection sampling: each row is taken with the chance that leaves the count exact.
+    let choose = |row: usize| {
+        let is_taken = random.bits(row as u64) % ((frame.rows - row) as u64) < wanted as u64;
+        wanted -= usize::from(is_taken);
+        is_taken
+    };
+    let chosen: Vec<bool> = (0..frame.rows).map(choose).collect();
+    Some(frame.split_off(&chosen))
+}
+
+/// The rows of `frame` as the network takes them, and the weight of each class among them.
+fn dataset(
+    frame: &mut Frame,
+    recipe: &Recipe,
+    set: &str,
+    sum: &mut Crc,
+) -> Result<(Dataset, Vec<f64>)> {
+    let weights = frame.weights.take().map(|weights| weights.values);
+    let (features, targets) = recipe.examples(frame)?;
+    add_to_checksum(sum, &features, &targets);
+    let counts = count_classes(&recipe.outputs, &targets, weights.as_deref());
+    let invalid = |error: warpmill::Error| Error::from(problem!(Value, "{error}"));
+    let mut dataset = Dataset::new(features, recipe.inputs(), targets).map_err(invalid)?;
+    if let Some(weights) = weights {
+        ensure!(weights.iter().any(|&weight| weight > 0.0), Value, "every {set} row has weight 0");
+        sum.update(bytemuck::cast_slice(&weights));
+        dataset = dataset.weights(weights).map_err(invalid)?;
+    }
+    Ok((dataset, counts))
+}
+
+/// The rows of each class, each counted by its weight.
+fn count_classes(outputs: &Outputs, targets: &Targets, weights: Option<&[f32]>) -> Vec<f64> {
+    let mut counts = vec![0.0; outputs.classes().len()];
+    let mut add = |row: usize, class: usize| {
+        counts[class] += weights.map_or(1.0, |weights| f64::from(weights[row]));
+    };
+    match (targets, outputs) {
+        (Targets::Classes(classes), _) => {
+            classes.iter().enumerate().for_each(|(row, &class)| add(row, class as usize));
+        }
+        (Targets::Values { values, .. }, Outputs::Binary(_)) => {
+            values.iter().enumerate().for_each(|(row, &class)| add(row, class as usize));
+        }
+        _ => {}
+    }
+    counts
+}
+
+fn add_to_checksum(sum: &mut Crc, features: &Features, targets: &Targets) {
+    match features {
+        Features::Bytes { values, .. } => sum.update(values),
+        Features::Floats(values) => sum.update(bytemuck::cast_slice(values)),
+        _ => {}
+    }
+    match targets {
+        Targets::Classes(classes) => sum.update(bytemuck::cast_slice(classes)),
+        Targets::Values { values, .. } => sum.update(bytemuck::cast_slice(values)),
+        _ => {}
+    }
+}
