@@ -75,13 +75,13 @@ def play_round(players: list[Contestant], seed: int, epochs: int, bulk: int) -> 
     """For each player: seconds an epoch, its score, and seconds to predict 1 and `bulk` rows."""
 
     def in_turn(times: int, command: str, number: int = 0) -> list[tuple[float, ...]]:
-        # The first call compiles and allocates.
-        ask_all(players, command, number)
-        turns = [[player.ask(command, number) for player in players] for _ in range(times - 1)]
-        return list(zip(*turns, strict=True))
+        turns = [[player.ask(command, number) for player in players] for _ in range(times)]
+        # The first turn compiles and allocates.
+        return list(zip(*turns[1:], strict=True))
 
     ask_all(players, "start", seed)
-    columns = [[mean(times) for times in in_turn(epochs, "epoch")], ask_all(players, "score")]
+    columns = [[mean(times) for times in in_turn(epochs, "epoch")]]
+    columns.append([player.ask("score") for player in players])
     for rows in (1, bulk) if bulk else ():
         columns.append([median(times) for times in in_turn(PREDICTIONS, "predict", rows)])
     return [list(row) for row in zip(*columns, strict=True)]
