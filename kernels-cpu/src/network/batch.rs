@@ -12,7 +12,7 @@ use crate::encoding::{Invalid, find_invalid};
 use crate::gather::Gather;
 use crate::loss::{Score, Targets};
 use crate::pool::SharedPtr;
-use crate::simd::prefetch;
+use crate::simd::{LINE, prefetch};
 use crate::{Isa, Matrix, MatrixMut};
 
 /// A [`Network`] whose shapes agree, and of whose rows each task has its own.
@@ -55,20 +55,17 @@ impl<'a> Batch<'a> {
     /// Asks for what `rows` will read.
     pub fn prefetch(&self, rows: Range<usize>) {
         let Network { input, selection, ref end, .. } = self.network;
-        for row in rows {
-            let source = selection.source(row);
-            // A row may straddle one line more than its length suggests.
-            prefetch(input.at(source, 0), input.cols);
-            prefetch(input.at(source, input.cols - 1), 1);
-            match *end {
-                End::Loss(Objective { targets: Targets::Classes(classes), .. }) => {
-                    prefetch(classes.at(source, 0), 1);
-                }
-                End::Loss(Objective { targets: Targets::Values(values), .. }) => {
-                    prefetch(values.at(source, 0), values.cols);
-                }
-                End::Output(_) | End::OutputGradient(_) => {}
+        for source in rows.clone().map(|row| selection.source(row)) {
+            prefetch_row(input, source);
+            let End::Loss(Objective { targets, weights, .. }) = *end else { continue };
+            match targets {
+                Targets::Classes(classes) => prefetch_row(classes, source),
+                Targets::Values(values) => prefetch_row(values, source),
             }
+            weights.rows.inspect(|weights| prefetch_row(*weights, source));
+        }
+        if matches!(end, End::Loss(_)) {
+            prefetch(self.totals.get().wrapping_add(rows.start * TOTALS), rows.len() * TOTALS);
         }
     }
 
@@ -163,6 +160,14 @@ impl<'a> Batch<'a> {
             }
         }
     }
+}
+
+/// Asks for every cache line that a row touches.
+#[inline(always)]
+fn prefetch_row<T: Copy>(matrix: Matrix<'_, T>, row: usize) {
+    let start = matrix.at(row, 0).cast::<u8>();
+    let skipped = start.addr() % LINE;
+    prefetch(start.wrapping_sub(skipped), skipped + matrix.cols * size_of::<T>());
 }
 
 /// Copies `block` to `rows` of `all`.
