@@ -20,6 +20,14 @@ ARCHITECTURES = [52, 61, 80, 89, 90, 120]
 # The oldest architecture only has to assemble.
 OLDEST_INSPECTED = 61
 
+# The whole-network kernels, with what each one's products must be made of. A run loads one of them.
+NETWORKS = {
+    "network_f32": ["FFMA", r"LDS\S*\.128"],
+    "network_tf32": [r"HMMA\S*\.TF32", "LDSM"],
+    "network_bf16": [r"HMMA\S*\.BF16", "LDSM"],
+}
+MAX_NETWORK_SECONDS = 4.0
+
 MIN_FFMA_SHARE = 0.8
 MAX_TRAINING_SECONDS = 5.0
 # All that training dense layers can load, besides the tiled products of its precision.
@@ -71,6 +79,9 @@ class Kernel:
                 start = int(target[1], 16)
                 yield [i for i in self.code if start <= i.address <= branch.address]
 
+    def inner_loops(self) -> Iterator[list[Instruction]]:
+        return (loop for loop in self.loops() if count("BRA", loop) == 1)
+
     def main_loop(self) -> list[Instruction]:
         """The shortest loop with the most multiply-adds, its code for edges included."""
         multiplies = "HMMA" if self.name.startswith("mma_") else "[FD]FMA"
@@ -89,6 +100,9 @@ class Kernel:
                 yield from (f"no {op} in its main loop" for op in wanted if not count(op, loop))
         if re.match(WITH_WIDE_LOADS, self.name) and not count(WIDE_GLOBAL_LOAD, self.code):
             yield "no 128-bit global load"
+        wanted = NETWORKS.get(self.name, [])
+        if wanted and not any(all(count(op, loop) for op in wanted) for loop in self.inner_loops()):
+            yield f"no inner loop with {' and '.join(wanted)}"
         if self.name.startswith("gemm_large") and self.ffma_share() < MIN_FFMA_SHARE:
             yield f"only {self.ffma_share():.0%} of its main loop is FFMA"
 
@@ -191,6 +205,12 @@ def main() -> None:
         print(f"the other nodes on sm_{sm}: ptxas takes {seconds:.1f} s")
         if seconds >= MAX_NODE_SECONDS:
             problems.append(f"sm_{sm}, other nodes: ptxas takes {MAX_NODE_SECONDS} s or more")
+    for assembly in assemblies:
+        if assembly.module in NETWORKS:
+            where = f"{assembly.module} on sm_{assembly.sm}"
+            print(f"{where}: ptxas takes {assembly.seconds:.1f} s")
+            if assembly.seconds >= MAX_NETWORK_SECONDS:
+                problems.append(f"{where}: ptxas takes {MAX_NETWORK_SECONDS} s or more")
     if problems:
         sys.exit("\n".join(problems))
     print(f"{len(modules)} modules pass for {', '.join(f'sm_{sm}' for sm in architectures)}")

@@ -42,6 +42,12 @@ impl Card {
         Self { multiprocessors: count.max(1), ..self }
     }
 
+    /// The same card with at most `kib` of shared memory for a block, from 48 up to its own.
+    #[must_use]
+    pub fn with_shared_kib(self, kib: u32) -> Self {
+        Self { shared_kib_per_block: kib.clamp(48, self.shared_kib_per_block), ..self }
+    }
+
     /// The same card sharing the host's memory, of which `page_cache` bytes cache files. Those can
     /// be allocated, but the driver does not report them as free.
     #[must_use]

@@ -29,7 +29,14 @@ pub mod column_sums;
 pub mod dense;
 #[cfg(any(not(ptx_module), ptx_module = "elementwise"))]
 pub mod elementwise;
-#[cfg(any(not(ptx_module), ptx_module = "encoding"))]
+#[cfg(any(
+    not(ptx_module),
+    ptx_module = "encoding",
+    ptx_module = "network_f32",
+    ptx_module = "network_tf32",
+    ptx_module = "network_bf16",
+    ptx_module = "network_sums",
+))]
 pub mod encoding;
 #[cfg(any(not(ptx_module), ptx_module = "gather"))]
 pub mod gather;
@@ -51,6 +58,10 @@ pub mod gemv;
     not(ptx_module),
     ptx_module = "encoding",
     ptx_module = "gather",
+    ptx_module = "network_f32",
+    ptx_module = "network_tf32",
+    ptx_module = "network_bf16",
+    ptx_module = "network_sums",
     ptx_module = "scatter"
 ))]
 pub mod indices;

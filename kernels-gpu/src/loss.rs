@@ -90,6 +90,7 @@ mod gpu {
 
     use super::{Objective, Params, ROWS, SumWeights, Targets};
     use crate::device::block::Reducer;
+    use crate::device::hint::anchored;
     use crate::device::thread;
     use crate::device::warp::{WARP_SIZE, lane_id, reduce_groups};
 
@@ -217,21 +218,22 @@ mod gpu {
             store: impl Fn(u32, f32),
         ) {
             const { assert!(LANES >= TOTALS as u32) };
-            let (ScoredRow { row, source, width, is_padding }, lane) = (scored, lane_id() % LANES);
+            let ScoredRow { row, source, width, is_padding } = scored;
+            let lane = anchored(lane_id()) % LANES;
             let columns = || {
                 let columns = thread::strided(lane as usize, width as usize, LANES as usize);
                 columns.map(|col| (col as u32, output(col as u32)))
             };
             // The first lanes keep one of the row's totals each. Their loads start early.
-            let total = ((lane < TOTALS as u32) & !is_padding)
-                .then(|| self.totals.add(TOTALS * row as usize + lane as usize));
+            let has_total = (lane < TOTALS as u32) & !is_padding;
+            let total = self.totals.add(TOTALS * row as usize + lane as usize);
             // SAFETY: the total is this lane's, and nothing writes the other operands.
             let (before, weight, class_weight, mean) = unsafe {
                 let mean = match self.divisor.is_null() {
                     true => Mean::Scale(self.gradient_scale),
                     false => Mean::Divisor(self.divisor.read()),
                 };
-                let before = total.map_or(0.0, |total| total.read());
+                let before = if has_total { total.read() } else { 0.0 };
                 let targets = &self.targets;
                 (before, targets.row_weight(source), targets.class_weight_of_row(source), mean)
             };
@@ -256,7 +258,7 @@ mod gpu {
                 let (loss, hits) = reduce_groups(LANES, sums, add_pairs);
                 (loss / width as f32 * class_weight, hits / width as f32)
             };
-            if let Some(total) = total {
+            if has_total {
                 let (even, odd) = if lane < 2 { (loss, hit) } else { (class_weight, 1.0) };
                 let term = if lane & 1 == 0 { even } else { odd };
                 // SAFETY: the total is this lane's.

@@ -1,12 +1,15 @@
 //! What the cards' whole-network kernels take and what they cost, by the simulator's counters.
 
-use warpmill::Activation::{self, Gelu, Relu, Tanh};
+use warpmill::Activation::{self, Gelu, Identity, Relu, Tanh};
 use warpmill::Precision::{self, Bf16, F32, Tf32};
 use warpmill::selftest::parts::{NetworkCase, RECIPES, TrainingCase};
 use warpmill::sim::{Counters, Machine};
-use warpmill::{Adam, Batch, Dataset, Features, Loss, Mlp, Scorer, Stream, Targets, Trainer};
+use warpmill::{
+    Adam, Batch, Dataset, Encoding, Features, HashGrid, Loss, Mlp, Scorer, Stream, Targets, Trainer,
+};
 
 use crate::harness::{Outcome, Suite, assert_tolerable, card, simulate};
+use crate::parameters::gradients;
 
 pub fn register(suite: &mut Suite) {
     suite.once(a_step_is_three_kernels_without_conflicts);
@@ -15,6 +18,8 @@ pub fn register(suite: &mut Suite) {
     suite.once(a_row_costs_under_300_bytes);
     suite.once(blocks_take_many_tiles);
     suite.once(what_fits_is_as_the_manual_says);
+    suite.once(a_step_of_the_image_model_is_four_kernels);
+    suite.once(encodings_inside_agree_with_the_layer_path);
 }
 
 const NARROW: &[usize] = &[32, 64, 64, 64, 3];
@@ -144,13 +149,13 @@ fn a_row_costs_under_300_bytes() -> Outcome {
 /// With sums in registers and in memory, and with weights that stay and that do not.
 fn blocks_take_many_tiles() -> Outcome {
     let cases = [
-        ("gtx1080", case(135, NARROW, Relu, F32)),
-        ("h100", case(270, NARROW, Relu, Bf16)),
-        ("h100", case(100, &[40, 128, 100, 20], Gelu, F32)),
-        ("a100", case(100, &[30, 128, 128, 1], Tanh, Tf32)),
+        (card("gtx1080"), case(135, NARROW, Relu, F32)),
+        (card("h100"), case(270, NARROW, Relu, Bf16)),
+        (card("h100"), case(100, &[40, 128, 100, 20], Gelu, F32)),
+        (card("a100").with_shared_kib(80), case(70, NARROW, Tanh, Tf32)),
     ];
-    for (name, network) in cases {
-        simulate(Machine::new(vec![card(name).with_multiprocessors(1)]), |simulator| {
+    for (card, network) in cases {
+        simulate(Machine::new(vec![card.with_multiprocessors(1)]), |simulator| {
             let (stream, rows) = (simulator.device(0)?.stream()?, network.rows);
             let network = network.clone().rounded_to(network.precision);
             assert!(network.trains_whole(&stream)?, "{network:?}");
@@ -167,21 +172,95 @@ fn blocks_take_many_tiles() -> Outcome {
 /// The most hidden ReLU layers of 32, 64 and 128 that train between 32 inputs and 3 outputs.
 fn what_fits_is_as_the_manual_says() -> Outcome {
     let table = [
-        ("gtx1080", F32, [8, 3, 1]),
-        ("a100", F32, [15, 15, 5]),
-        ("a100", Bf16, [15, 15, 14]),
-        ("h100", F32, [15, 15, 9]),
-        ("h100", Bf16, [15, 15, 15]),
+        (48, F32, [8, 3, 1]),
+        (99, F32, [11, 3, 1]),
+        (99, Bf16, [15, 7, 2]),
+        (163, Tf32, [15, 6, 2]),
+        (163, Bf16, [15, 11, 4]),
+        (227, Tf32, [15, 8, 3]),
+        (227, Bf16, [15, 15, 5]),
     ];
-    for (name, precision, depths) in table {
-        simulate(Machine::new(vec![card(name)]), |simulator| {
+    for (kib, precision, depths) in table {
+        simulate(Machine::new(vec![card("h100").with_shared_kib(kib)]), |simulator| {
             let stream = simulator.device(0)?.stream()?;
             for (width, deepest) in [32, 64, 128].into_iter().zip(depths) {
                 let fits = |hidden| {
                     let widths = [vec![32], vec![width; hidden], vec![3]].concat();
                     case(0, &widths, Relu, precision).trains_whole(&stream)
                 };
-                assert!(fits(deepest)? && !fits(deepest + 1)?, "{name}, {precision:?}, {width}");
+                assert!(fits(deepest)? && !fits(deepest + 1)?, "{kib} KB, {precision:?}, {width}");
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn a_step_of_the_image_model_is_four_kernels() -> Outcome {
+    for (precision, name) in KERNELS {
+        simulate(h100(), |simulator| {
+            let stream = simulator.device(0)?.stream()?;
+            let grid = HashGrid::new().levels(16).features(2).table_size(1 << 10);
+            let mlp = Mlp::builder(2)
+                .encode(Encoding::hash_grid(0..2, grid.base_resolution(16).growth(1.5)));
+            let mut mlp = mlp.dense(64, Relu).dense(64, Relu).dense(3, Identity).build(&stream)?;
+            mlp.set_precision(precision);
+            let (x, y) = (stream.upload(&values(2 * 500))?, stream.upload(&values(3 * 500))?);
+            let (mut adam, mut scorer) = (Adam::default(), Scorer::new(Loss::Mse));
+            let batch = Batch::new(&x, &y).sample(70);
+            let step = stream.capture(|| adam.train_step(&stream, &mut mlp, &mut scorer, batch))?;
+            stream.synchronize()?;
+            simulator.machine().take_counters();
+            stream.replay(&step)?;
+            stream.synchronize()?;
+
+            let counters = simulator.machine().counters();
+            let mut expected = ["advance", name, "network_sums", "table_sweep"].map(|it| (it, 1));
+            expected.sort_unstable();
+            assert_eq!((runs(&counters), counters.graph_launches), (expected.to_vec(), 1));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// Pairs that start at an odd column, single columns and padding, over several tiles.
+fn encodings_inside_agree_with_the_layer_path() -> Outcome {
+    const ROWS: usize = 270;
+    let grid = HashGrid::new().levels(5).table_size(32).base_resolution(2).growth(2.0);
+    let encodings = [
+        Encoding::identity(0..1),
+        Encoding::hash_grid(0..3, grid),
+        Encoding::frequency(1..3, 3),
+        Encoding::hash_grid(1..3, grid.features(3)),
+    ];
+    for ((precision, name), tolerance) in KERNELS.into_iter().zip([1e-5, 2e-3, 2e-2]) {
+        simulate(Machine::new(vec![card("h100").with_multiprocessors(1)]), |simulator| {
+            let stream = simulator.device(0)?.stream()?;
+            let x = stream.upload(&values(3 * ROWS).iter().map(|x| x + 0.5).collect::<Vec<_>>())?;
+            let run = |layer_path| -> Outcome<Vec<Vec<f32>>> {
+                let mlp = encodings.into_iter().fold(Mlp::builder(3), |mlp, it| mlp.encode(it));
+                let mut mlp = mlp.dense(20, Tanh).dense(2, Identity).build(&stream)?;
+                for table in ["2.weight", "6.weight"] {
+                    let len = mlp.read_parameter(&stream, table)?.len();
+                    mlp.write_parameter(&stream, table, &values(len))?;
+                }
+                match layer_path {
+                    true => mlp.force_layer_path(),
+                    false => mlp.set_precision(precision),
+                }
+                let mut y = stream.zeros(2 * ROWS)?;
+                mlp.forward(&stream, &x, &mut y)?;
+                mlp.backward(&stream, &y)?;
+                Ok([vec![stream.download(&y)?], gradients(&stream, &mlp)?].concat())
+            };
+            let whole = run(false)?;
+            let kernels = simulator.machine().take_counters().kernels;
+            assert!(kernels[name].runs == 2 && !kernels.keys().any(|it| it.starts_with("encode")));
+            for (whole, layered) in whole.iter().zip(run(true)?) {
+                let largest = layered.iter().fold(0.0, |largest, it| it.abs().max(largest));
+                let is_close = |(a, b): (&f32, &f32)| (a - b).abs() <= tolerance * largest;
+                assert!(largest > 0.0 && whole.iter().zip(&layered).all(is_close), "{name}");
             }
             Ok(())
         })?;

@@ -26,6 +26,7 @@ mod modules;
 mod nccl;
 mod network;
 mod network_plan;
+mod network_sums;
 mod optimize;
 mod peer;
 mod platform;

@@ -1,10 +1,13 @@
 //! A whole narrow network: one kernel, and a second that adds up the gradient if it is wanted.
+//! A table with a gradient takes a third.
 
 use warpmill_formulas::Activation;
 use warpmill_kernels_gpu::Global;
-use warpmill_kernels_gpu::epilogue::Sink;
+use warpmill_kernels_gpu::encoding::Encoding;
 use warpmill_kernels_gpu::matrix::Matrix;
-use warpmill_kernels_gpu::network::{self, End, MOST_LAYERS, MOST_WIDTH, patches, sums};
+use warpmill_kernels_gpu::network::{
+    self, End, MOST_ENCODINGS, MOST_LAYERS, MOST_WIDTH, patches, sums,
+};
 
 use super::epilogue::drops;
 use super::launch::{Shape, extent, optional};
@@ -21,7 +24,7 @@ pub(crate) fn fuses(card: &Card, shape: &NetworkShape<'_>) -> bool {
     let NetworkShape { widths, activations, has_dropout, backward, .. } = *shape;
     let is_narrow = |&width| (1..=MOST_WIDTH as usize).contains(&width);
     let in_range = (1..=MOST_LAYERS).contains(&activations.len()) && widths.iter().all(is_narrow);
-    if !in_range || !shape.encodings.is_empty() {
+    if !in_range || shape.encodings.len() > MOST_ENCODINGS {
         return false;
     }
     let arithmetic = Arithmetic::of::<f32>(shape.precision, card);
@@ -42,12 +45,18 @@ impl Execute<Cuda> for WholeNetwork {
         let (layers, len) = self.layers(&footprint, &plan);
         let data = cuda.scratch(blocks as usize * len as usize)?;
         let partials = Matrix { data, ld: len as usize, rows: blocks, cols: len };
+        let mut encodings = [Encoding::NONE; MOST_ENCODINGS];
+        if !self.encodings.is_empty() {
+            let used = cuda.encodings(&self.encodings, self.rows)?;
+            encodings.iter_mut().zip(used).for_each(|(place, encoding)| *place = encoding);
+        }
         let batch = network::Batch {
             rows,
             tile_rows: plan.tile_rows,
             input: self.input.params()?,
             selection: self.selection.params(),
             input_copy: optional(self.input_copy)?,
+            encodings: self.encodings.len() as u32,
             step: self.step.params(),
             end: self.end.params(self.layers[self.layers.len() - 1].layout.outputs)?,
             input_gradient: optional(self.input_gradient)?,
@@ -64,13 +73,19 @@ impl Execute<Cuda> for WholeNetwork {
         // The cursor advances even if there are no rows.
         let (grid, block) = ([blocks.max(1), 1, 1], [kernel.threads, 1, 1]);
         let shape = Shape { grid, block, shared_bytes: plan.bytes };
-        let (sums, sum_blocks) = self.sums(&layers, partials)?;
+        let params = network::Params { batch, encodings, layers };
+        let (sums, sum_blocks) = self.sums(&params)?;
         // SAFETY: every operand is this command's, the plan's regions are inside its bytes, and
-        // each block has a row of partial sums.
+        // each block has a row of partial sums. The launches make a table's three passes in order.
         unsafe {
-            cuda.launch_shaped(kernel, shape, &network::Params { batch, layers })?;
-            cuda.launch(sums::network_sums, [sum_blocks, 1, 1], &sums)
+            cuda.launch_shaped(kernel, shape, &params)?;
+            cuda.launch(sums::network_sums, [sum_blocks, 1, 1], &sums)?;
+            if !self.encodings.is_empty() {
+                let input = self.input_copy.unwrap_or(self.input);
+                cuda.finish_tables(&self.encodings, &encodings, input)?;
+            }
         }
+        Ok(())
     }
 }
 
@@ -124,34 +139,6 @@ impl WholeNetwork {
             }
         }
         (all, first_partial)
-    }
-
-    /// The second kernel's parameters, and its blocks.
-    fn sums(
-        &self,
-        layers: &[network::Layer],
-        partials: Matrix<f32>,
-    ) -> Result<(sums::Params, u32)> {
-        // A lane fetches several partial sums in the time of one.
-        let lanes = partials.rows.div_ceil(sums::BATCH).next_power_of_two().min(sums::MOST_LANES);
-        let unused = sums::Layer {
-            end_block: 0,
-            first_partial: 0,
-            rows: 0,
-            outputs: 0,
-            sink: Sink::Discard,
-        };
-        let (mut all, mut end_block) = ([unused; MOST_LAYERS], 0);
-        let wanted = self.layers.iter().zip(layers).filter(|(layer, _)| layer.sink.is_some());
-        for (place, (layer, &network::Layer { first_partial, outputs, .. })) in
-            all.iter_mut().zip(wanted)
-        {
-            let NetworkLayer { weights, layout, sink, .. } = *layer;
-            end_block += (layout.len() as u32 / 4 * lanes).div_ceil(sums::THREADS);
-            let (rows, sink) = (layout.rows() as u32, layout.sink(weights, sink)?);
-            *place = sums::Layer { end_block, first_partial, rows, outputs, sink };
-        }
-        Ok((sums::Params { partials, lanes_log2: lanes.ilog2(), layers: all }, end_block))
     }
 }
 

@@ -4,11 +4,13 @@
 
 use smallvec::SmallVec;
 use warpmill_formulas::Activation;
-use warpmill_kernels_gpu::network::{GROUP, RESIDENT_BLOCKS, Region, Regions, padded};
+use warpmill_kernels_gpu::network::{
+    GROUP, HELD_PATCHES, RESIDENT_BLOCKS, Region, Regions, padded, patches,
+};
 
 use super::{Arithmetic, Card};
 
-/// With 32 columns, the rows that give each warp a patch. More would only leave fewer blocks.
+/// The rows that give each warp a patch even of a matrix with 32 columns.
 const MOST_TILE_ROWS: u32 = 128;
 /// With fewer rows than this most warps are idle, and the layers' own kernels do better.
 const FEWEST_TILE_ROWS: u32 = 32;
@@ -50,10 +52,14 @@ impl Footprint {
     pub fn tallest(&self, card: &Card) -> Option<Plan> {
         let common = card.shared_bytes_per_block.min(COMMON_SHARED_BYTES);
         let most = card.shared_bytes_per_block;
-        [(true, common), (true, most), (false, most)].into_iter().find_map(|(stay, limit)| {
-            let heights = (FEWEST_TILE_ROWS..=MOST_TILE_ROWS).rev().step_by(GROUP as usize);
-            heights.map(|rows| self.arrange(rows, stay)).find(|plan| plan.bytes <= limit)
-        })
+        // Moving both the weights and their gradient for each tile would cost more than it saves.
+        let choices = if self.backward && self.gradient_patches() > HELD_PATCHES { 2 } else { 3 };
+        [(true, common), (true, most), (false, most)][..choices].iter().find_map(
+            |&(stay, limit)| {
+                let heights = (FEWEST_TILE_ROWS..=MOST_TILE_ROWS).rev().step_by(GROUP as usize);
+                heights.map(|rows| self.arrange(rows, stay)).find(|plan| plan.bytes <= limit)
+            },
+        )
     }
 
     /// The plan for a batch, and the blocks that take its tiles.
@@ -69,6 +75,12 @@ impl Footprint {
         let turns = rows.div_ceil(tallest.tile_rows * blocks).max(1);
         let tile_rows = padded(rows.div_ceil(turns * blocks)).max(shortest).min(tallest.tile_rows);
         Some((self.arrange(tile_rows, tallest.weights_stay), rows.div_ceil(tile_rows).min(blocks)))
+    }
+
+    fn gradient_patches(&self) -> u32 {
+        let outputs = self.layers.iter().map(|&(outputs, _)| outputs);
+        let inputs = [self.inputs].into_iter().chain(outputs.clone());
+        inputs.zip(outputs).map(|(inputs, outputs)| patches(inputs, outputs)).sum()
     }
 
     /// The biases come first, then the weights, then the tile.

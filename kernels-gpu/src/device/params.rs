@@ -62,13 +62,11 @@ impl<T: Copy> Param<T> {
 }
 
 impl<T: Copy, const N: usize> Param<[T; N]> {
-    /// [`Self::read`] of one element.
-    ///
     /// # Safety
     /// `index` is below `N`.
     #[inline(always)]
-    pub unsafe fn get(self, index: u32) -> T {
+    pub unsafe fn at(self, index: u32) -> Param<T> {
         let address = self.address + u64::from(index) * size_of::<T>() as u64;
-        Param { address, value: PhantomData }.read()
+        Param { address, value: PhantomData }
     }
 }

@@ -49,9 +49,7 @@ impl Encoding {
     ) -> f32 {
         let (features, mut sum) = (self.encoder.features() as u32, 0.0);
         for level in rolled(self.encoder.levels() as u32) {
-            let Ok(cell) = Cell::new(self, self.encoder.level(level as usize), input) else {
-                return 0.0;
-            };
+            let cell = Cell::new(self, self.encoder.level(level as usize), input, drop);
             for corners in cell.groups() {
                 let slopes = corners.map(|corner| grid::weight_slope(&cell.axes, corner, along));
                 for feature in rolled(features) {

@@ -34,29 +34,43 @@ pub(super) struct Cell {
     features: u32,
 }
 
-/// The column and the value of a NaN coordinate, or of an id that is not an entry.
-type Invalid = (u32, f32);
-
 impl Cell {
-    /// For a grid or an embedding.
+    /// For a grid or an embedding. With a NaN coordinate or an id that is not an entry, it has no
+    /// corners, and `reject` is given that column and its value.
     #[inline(always)]
-    pub fn new(e: &Encoding, level: Level, input: impl Fn(u32) -> f32) -> Result<Self, Invalid> {
+    pub fn new(
+        e: &Encoding,
+        level: Level,
+        input: impl Fn(u32) -> f32,
+        reject: impl Fn((u32, f32)),
+    ) -> Self {
         let (first, mut axes) = (e.encoder.first_column() as u32, [Axis::ABSENT; _]);
+        let (mut is_valid, mut invalid) = (true, (first, 0.0));
         if e.encoder.kind() == EncoderKind::Embedding {
-            let id = input(first);
-            axes[0].terms = [e.encoder.entry_of(id).ok_or((first, id))?; 2];
+            invalid.1 = input(first);
+            let entry = e.encoder.entry_of(invalid.1);
+            (axes[0].terms, is_valid) = ([entry.unwrap_or(0); 2], entry.is_some());
         } else {
-            let mut invalid = None;
             for (axis, place) in axes.iter_mut().enumerate() {
                 if axis < e.encoder.columns() {
                     let x = input(first + axis as u32);
-                    invalid = invalid.or(x.is_nan().then_some((first + axis as u32, x)));
+                    if is_valid & x.is_nan() {
+                        (is_valid, invalid) = (false, (first + axis as u32, x));
+                    }
                     *place = level.axis(axis, Coordinate::new(x));
                 }
             }
-            invalid.map_or(Ok(()), Err)?;
         }
-        Ok(Self { level, axes, corners: e.corners(), features: e.encoder.features() as u32 })
+        if !is_valid {
+            reject(invalid);
+        }
+        let corners = if is_valid { e.corners() } else { 0 };
+        Self { level, axes, corners, features: e.encoder.features() as u32 }
+    }
+
+    #[inline(always)]
+    pub fn is_valid(&self) -> bool {
+        self.corners > 0
     }
 
     /// The numbers of its corners. A cell with under four has some more, which repeat its entries.
@@ -114,25 +128,21 @@ impl Output {
         input: impl Fn(u32) -> f32,
     ) -> [f32; N] {
         let column = e.encoder.first_column() as u32 + self.part;
-        let cell = match e.encoder.kind() {
+        match e.encoder.kind() {
             EncoderKind::Identity => return [input(column); N],
             EncoderKind::Frequency => {
                 let [sine, cosine] = frequency(input(column), self.within / 2);
-                return from_fn(|i| if (self.within + i as u32) % 2 == 0 { sine } else { cosine });
+                return from_fn(|i| if (self.within + i as u32) % 2 == 1 { cosine } else { sine });
             }
-            EncoderKind::Embedding | EncoderKind::HashGrid => Cell::new(e, self.level, input),
-        };
-        let cell = match cell {
-            Ok(cell) => cell,
-            Err(invalid) => {
-                if self.part == 0 && self.within == 0 {
-                    // SAFETY: the caller vouches for the report.
-                    unsafe { OutOfRange::input(&e.encoder, row, invalid).report(e.report) };
-                }
-                return [0.0; N];
+            EncoderKind::Embedding | EncoderKind::HashGrid => {}
+        }
+        let cell = Cell::new(e, self.level, input, |invalid| {
+            if self.part == 0 && self.within == 0 {
+                // SAFETY: the caller vouches for the report.
+                unsafe { OutOfRange::input(&e.encoder, row, invalid).report(e.report) };
             }
-        };
-        let mut sums = [-0.0; N];
+        });
+        let mut sums = [if cell.is_valid() { -0.0 } else { 0.0 }; N];
         for corners in cell.groups() {
             let features = corners.map(|corner| {
                 // SAFETY: a cell's elements are in the table, and a pair of them is aligned.
@@ -140,7 +150,7 @@ impl Output {
                     e.table.add(cell.element(corner, self.within)).cast::<[f32; N]>().read_only()
                 }
             });
-            for (corner, features) in corners.into_iter().zip(features) {
+            for (corner, features) in (0..4).map(|i| (corners[i], features[i])) {
                 let weight = grid::weight(&cell.axes, corner);
                 sums = from_fn(|i| cell.select(corner, sums[i] + weight * features[i], sums[i]));
             }
@@ -154,9 +164,9 @@ impl Output {
     /// This is an output of `e`, which has sums that nothing but this pass is using.
     #[inline(always)]
     pub unsafe fn bound(&self, e: &Encoding, input: impl Fn(u32) -> f32, delta: f32) {
-        let Ok(cell) = Cell::new(e, self.level, input) else { return };
+        let cell = Cell::new(e, self.level, input, drop);
         for corners in cell.groups() {
-            for corner in corners {
+            for &corner in &corners {
                 // SAFETY: a cell's elements are in the table.
                 unsafe {
                     e.sums.bound(cell.element(corner, self.within), cell.term(corner, delta))
@@ -171,7 +181,7 @@ impl Output {
     /// As for [`Self::bound`].
     #[inline(always)]
     pub unsafe fn add(&self, e: &Encoding, input: impl Fn(u32) -> f32, delta: f32) {
-        let Ok(cell) = Cell::new(e, self.level, input) else { return };
+        let cell = Cell::new(e, self.level, input, drop);
         for corners in cell.groups() {
             let elements = corners.map(|corner| cell.element(corner, self.within));
             // SAFETY: a cell's elements are in the table.
@@ -191,7 +201,7 @@ impl Output {
         input: impl Fn(u32) -> f32,
         take: impl Fn(usize, f32),
     ) {
-        let Ok(cell) = Cell::new(e, self.level, input) else { return };
+        let cell = Cell::new(e, self.level, input, drop);
         for element in rolled(cell.corners).map(|corner| cell.element(corner, self.within)) {
             // SAFETY: a cell's elements are in the table.
             unsafe {

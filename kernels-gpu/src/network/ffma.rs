@@ -61,6 +61,12 @@ impl Cores for Ffma {
     }
 
     #[inline(always)]
+    unsafe fn write_element(group: Shared<u8>, col: u32, value: f32) {
+        // SAFETY: the caller's promise.
+        unsafe { group.cast().add(col).write(value) }
+    }
+
+    #[inline(always)]
     unsafe fn multiply<const TRANSPOSE_A: bool, const TRANSPOSE_B: bool>(
         a: Region,
         b: Region,
@@ -112,10 +118,11 @@ impl Cores for Ffma {
     #[inline(always)]
     unsafe fn column_sums(self, matrix: Region, rows: u32, left: u32) -> Quad<f32> {
         let (mut row, mut sums) = (self.row(), [0.0; 4]);
-        repeat(rows / 8, || {
+        while row < rows {
             // SAFETY: the caller's promise.
-            (row, sums) = (row + 8, add(sums, unsafe { self.read(matrix.at(row, 4 * left)) }));
-        });
+            sums = add(sums, unsafe { self.read(matrix.at(row, 4 * left)) });
+            row = anchored(row + 8);
+        }
         for other_row in [1, 8, 16] {
             sums = sums.map(|sum| sum + warp_shuffle_xor(sum, other_row));
         }

@@ -2,19 +2,18 @@
 //!
 //! The patches of all the layers are numbered together, so that any mix of widths fills the warps'
 //! registers evenly. Those that find no room there are added to in the block's row of partial sums,
-//! which stays in the L2 cache. A bias's sums are in shared memory. Each sum belongs to one thread.
+//! which the L2 cache can hold. A bias's sums are in shared memory. Each sum belongs to one thread.
 
 use core::array::from_fn;
 
 use super::patch::{Cores, Patch, Place, Sums, WARPS, Worker};
-use super::{GROUP, Layer, Regions};
+use super::{GROUP, HELD_PATCHES, Layer, Regions};
 use crate::device::hint::{anchored, keep_branch};
 use crate::device::{Global, thread};
 use crate::matrix::{Matrix, QuadAccess, add};
 
-/// The patches that a warp has registers for, 48 of each thread's 128. The block then holds 12,288
-/// sums, as many as there are in 32-64-64-64-32.
-const HELD: usize = 3;
+/// The patches that a warp has registers for.
+const HELD: usize = (HELD_PATCHES / WARPS) as usize;
 
 #[derive(Default)]
 pub struct Gradient {
@@ -109,7 +108,7 @@ fn add_patches(a: Sums, b: Sums) -> Sums {
 /// This block's partial sums for a layer's weights.
 #[inline(always)]
 fn own_sums(partials: Matrix<f32>, layer: &Layer) -> Matrix<f32> {
-    layer.matrix(partials.at(thread::block_idx_x(), layer.first_partial))
+    layer.matrix(partials.at(anchored(thread::block_idx_x()), layer.first_partial))
 }
 
 /// Where a quad of a patch is among those, unless its row is padding.

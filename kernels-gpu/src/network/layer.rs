@@ -7,9 +7,10 @@ use core::array::from_fn;
 
 use warpmill_formulas::Activation;
 
-use super::patch::{Cores, Place, Worker, weight_row};
-use super::{Layer, padded};
+use super::patch::{Cores, Patch, Place, Sums, Worker, weight_row};
+use super::{Layer, Regions, padded};
 use crate::device::hint::anchored;
+use crate::device::params::Param;
 use crate::device::shared::dynamic_shared_mem;
 use crate::device::{Shared, thread};
 use crate::epilogue::activate;
@@ -87,57 +88,6 @@ impl Layer {
         }
     }
 
-    /// `output = activation(input * weights + bias) * mask`, with the mask of the step with `seed`.
-    /// The output of the last layer goes to `take_last`.
-    ///
-    /// # Safety
-    /// A barrier came after the input and the weights were written, and the output was last used.
-    #[inline(always)]
-    pub unsafe fn forward<C: Cores>(
-        &self,
-        worker: Worker<C>,
-        tile: Tile,
-        seed: u32,
-        take_last: Option<impl Fn(Place<C>, Quad<f32>)>,
-    ) {
-        let (shared, patches) = (self.shared, worker.patches(tile.rows, self.outputs, 0));
-        // SAFETY: the caller's promise, and the patches are this warp's.
-        unsafe {
-            let product = |patch| {
-                C::multiply::<false, false>(
-                    shared.input,
-                    shared.weights,
-                    padded(self.inputs),
-                    patch,
-                )
-            };
-            if self.is_plain_relu & patches.are_full() {
-                for patch in patches {
-                    let sums = product(patch);
-                    let [left, right] = [0, 2].map(|quad| self.bias(patch.place(quad).col).read());
-                    patch.for_each(sums, |place, sums| {
-                        let x = add(sums, if place.quad < 2 { left } else { right });
-                        place.write(shared.output, x.map(|x| Activation::Relu.apply(x)));
-                    });
-                }
-                return;
-            }
-            for patch in patches {
-                patch.for_each_rolled(product(patch), |place, sums| {
-                    let x = add(sums, self.bias(place.col).read());
-                    let (y, slope) = self.activate(seed, tile.first_row + place.row, place.col, x);
-                    match &take_last {
-                        Some(take) => take(place, y),
-                        None => place.write(shared.output, y),
-                    }
-                    if self.stores_slope {
-                        place.write(shared.delta, slope);
-                    }
-                });
-            }
-        }
-    }
-
     /// A quad's outputs and slopes, both times the mask.
     #[inline(always)]
     fn activate(&self, seed: u32, row: u32, col: u32, x: Quad<f32>) -> (Quad<f32>, Quad<f32>) {
@@ -155,51 +105,112 @@ impl Layer {
         from_fn(|i| if col + (i as u32) < self.outputs { quad[i] } else { 0.0 })
     }
 
-    /// `before.delta = delta * weightsᵀ * before.slope`. With no layer before this one, the product
-    /// goes to `take_first`.
+    /// A patch of `input * weights`.
     ///
     /// # Safety
-    /// A barrier came after the delta and the weights were written, and the input was last used.
+    /// As for [`Cores::multiply`].
     #[inline(always)]
-    pub unsafe fn backward<C: Cores>(
-        &self,
-        worker: Worker<C>,
-        tile: Tile,
-        before: Option<&Self>,
-        take_first: impl Fn(Place<C>, Quad<f32>),
-    ) {
-        let (shared, patches) = (self.shared, worker.patches(tile.rows, self.inputs, 0));
-        // SAFETY: the caller's promise, and the patches are this warp's. The forward pass left the
-        // output or the slope in the delta's place.
-        unsafe {
-            let product = |patch| {
-                C::multiply::<false, true>(
-                    shared.delta,
-                    shared.weights,
-                    padded(self.outputs),
-                    patch,
-                )
-            };
-            if before.is_some_and(|before| before.is_plain_relu) & patches.are_full() {
-                for patch in patches {
-                    let (sums, slope) = (product(patch), |y| Activation::Relu.slope_from_output(y));
-                    let slopes = patch.gather(|place| place.read(shared.input).map(slope));
-                    let deltas = from_fn(|quad| multiply(sums[quad], slopes[quad]));
-                    patch.for_each(deltas, |place, quad| place.write(shared.input, quad));
-                }
-                return;
-            }
+    unsafe fn product<C: Cores>(&self, patch: Patch<C>) -> Sums {
+        let Regions { input, weights, .. } = self.shared;
+        // SAFETY: the caller's promise.
+        unsafe { C::multiply::<false, false>(input, weights, padded(self.inputs), patch) }
+    }
+
+    /// A patch of `delta * weightsᵀ`.
+    ///
+    /// # Safety
+    /// As for [`Cores::multiply`].
+    #[inline(always)]
+    unsafe fn backward_product<C: Cores>(&self, patch: Patch<C>) -> Sums {
+        let Regions { delta, weights, .. } = self.shared;
+        // SAFETY: the caller's promise.
+        unsafe { C::multiply::<false, true>(delta, weights, padded(self.outputs), patch) }
+    }
+}
+
+/// `output = activation(input * weights + bias) * mask`, with the mask of the step with `seed`. The
+/// output of the last layer goes to `take_last`.
+///
+/// # Safety
+/// A barrier came after the input and the weights were written, and the output was last used.
+#[inline(always)]
+pub unsafe fn forward<C: Cores>(
+    worker: Worker<C>,
+    this: Param<Layer>,
+    tile: Tile,
+    seed: u32,
+    take_last: Option<impl Fn(Place<C>, Quad<f32>)>,
+) {
+    let layer = this.read();
+    let patches = worker.patches(tile.rows, layer.outputs, 0);
+    // SAFETY: the caller's promise, and the patches are this warp's.
+    unsafe {
+        if layer.is_plain_relu & patches.are_full() {
             for patch in patches {
-                patch.for_each_rolled(product(patch), |place, sums| {
-                    let Some(before) = before else { return take_first(place, sums) };
-                    let mut slope = place.read(before.shared.delta);
-                    if !before.stores_slope {
-                        slope = slope.map(|y| before.activation.slope_from_output(y));
-                    }
-                    let delta = before.without_padding(place.col, multiply(sums, slope));
-                    place.write(before.shared.delta, delta);
+                let sums = layer.product(patch);
+                let [left, right] = [0, 2].map(|quad| layer.bias(patch.place(quad).col).read());
+                patch.for_each(sums, |place, sums| {
+                    let x = add(sums, if place.quad < 2 { left } else { right });
+                    place.write(layer.shared.output, x.map(|x| Activation::Relu.apply(x)));
                 });
             }
+            return;
+        }
+        for patch in patches {
+            patch.for_each_rolled(this.read().product(patch.anchored()), |place, sums| {
+                let (layer, row) = (this.read(), tile.first_row + place.row);
+                let x = add(sums, layer.bias(place.col).read());
+                let (y, slope) = layer.activate(seed, row, place.col, x);
+                match &take_last {
+                    Some(take) => take(place, y),
+                    None => place.write(layer.shared.output, y),
+                }
+                if layer.stores_slope {
+                    place.write(layer.shared.delta, slope);
+                }
+            });
+        }
+    }
+}
+
+/// `before.delta = delta * weightsᵀ * before.slope`. With no layer before this one, the product goes
+/// to `take_first`.
+///
+/// # Safety
+/// A barrier came after the delta and the weights were written, and the input was last used.
+#[inline(always)]
+pub unsafe fn backward<C: Cores>(
+    worker: Worker<C>,
+    this: Param<Layer>,
+    before: Option<Param<Layer>>,
+    tile: Tile,
+    take_first: impl Fn(Place<C>, Quad<f32>),
+) {
+    let layer = this.read();
+    let (patches, input) = (worker.patches(tile.rows, layer.inputs, 0), layer.shared.input);
+    // SAFETY: the caller's promise, and the patches are this warp's. The forward pass left the
+    // output or the slope in the delta's place.
+    unsafe {
+        if before.is_some_and(|before| before.read().is_plain_relu) & patches.are_full() {
+            for patch in patches {
+                let sums = layer.backward_product(patch);
+                let slope = |y| Activation::Relu.slope_from_output(y);
+                let slopes = patch.gather(|place| place.read(input).map(slope));
+                let deltas = from_fn(|quad| multiply(sums[quad], slopes[quad]));
+                patch.for_each(deltas, |place, quad| place.write(input, quad));
+            }
+            return;
+        }
+        for patch in patches {
+            patch.for_each_rolled(this.read().backward_product(patch.anchored()), |place, sums| {
+                let Some(before) = before.map(Param::read) else { return take_first(place, sums) };
+                let mut slope = place.read(before.shared.delta);
+                if !before.stores_slope {
+                    slope = slope.map(|y| before.activation.slope_from_output(y));
+                }
+                let delta = before.without_padding(place.col, multiply(sums, slope));
+                place.write(before.shared.delta, delta);
+            });
         }
     }
 }

@@ -68,6 +68,19 @@ impl<F: Factor> Cores for Mma<F> {
     }
 
     #[inline(always)]
+    unsafe fn write_element(group: Shared<u8>, col: u32, value: f32) {
+        let (word, factor) =
+            (group.cast::<F>().add(col % 4 / F::TERMS * 4 + col / 4), F::round([value; 2]));
+        // SAFETY: the caller's promise. Both halves of a pair are the element.
+        unsafe {
+            match F::TERMS {
+                1 => word.write(factor),
+                _ => word.cast::<u16>().add(col % 2).write(transmute_copy(&factor)),
+            }
+        }
+    }
+
+    #[inline(always)]
     unsafe fn multiply<const TRANSPOSE_A: bool, const TRANSPOSE_B: bool>(
         a: Region,
         b: Region,

@@ -6,11 +6,12 @@
 //!
 //! ```text
 //! for each tile:
-//!     x[0] = the tile's rows of the input
+//!     x[0] = the tile's rows of the input, or their encodings
 //!     for each layer l:            x[l + 1] = activation(x[l] * weights + bias)
 //!     delta[last] = the loss's gradient
 //!     for each layer l, backward:  gradient += x[l]ᵀ * delta[l]
 //!                                  delta[l - 1] = delta[l] * weightsᵀ * slope
+//!     the first pass of each table's gradient
 //! ```
 //!
 //! A delta overwrites the activation of the same shape, unless the slope has to be stored. A patch
@@ -20,6 +21,7 @@
 //! | File | Its part |
 //! |---|---|
 //! | `pass` | The loop above |
+//! | `input` | A tile's rows of the input, or their encodings |
 //! | `layer` | A layer's weights and its products, with their epilogues |
 //! | `gradient` | A block's sums of the weights' and biases' gradients |
 //! | `patch` | Which warp takes which patch, and what the two kinds of cores must provide |
@@ -33,6 +35,8 @@ mod ffma;
 #[cfg(all(ptx_module, not(ptx_module = "network_sums")))]
 mod gradient;
 #[cfg(all(ptx_module, not(ptx_module = "network_sums")))]
+mod input;
+#[cfg(all(ptx_module, not(ptx_module = "network_sums")))]
 mod layer;
 #[cfg(any(ptx_module = "network_tf32", ptx_module = "network_bf16"))]
 mod mma;
@@ -44,6 +48,7 @@ mod patch;
 use warpmill_formulas::{Activation, Dropout};
 
 use crate::Global;
+use crate::encoding::Encoding;
 use crate::epilogue::StepSource;
 use crate::loss::Objective;
 use crate::matrix::Matrix;
@@ -52,19 +57,30 @@ use crate::matrix::Matrix;
 pub const THREADS: u32 = 256;
 /// The blocks that a multiprocessor has registers for. One works while the other waits.
 pub const RESIDENT_BLOCKS: u32 = 2;
+/// The [`patches`] of the gradient that a block keeps in registers, 48 of each thread's 128. That is
+/// as many as 32-64-64-64-32 has.
+pub const HELD_PATCHES: u32 = 24;
 /// Widths and a tile's rows are padded with zeros to a multiple of this.
 pub const GROUP: u32 = 16;
 /// The most inputs or outputs of a layer.
 pub const MOST_WIDTH: u32 = 128;
-/// The most layers, which keeps both kernels' parameters within a launch's 4 KB.
+/// The most layers.
 pub const MOST_LAYERS: usize = 16;
+/// The most encodings.
+pub const MOST_ENCODINGS: usize = 8;
+
+// Those keep both kernels' parameters within a launch's limit.
+#[cfg(not(ptx_module))]
+const _: () = assert!(size_of::<Params>() <= 4096 && size_of::<sums::Params>() <= 4096);
 
 /// One pass over a batch, for a grid of at least one block and at most one for each tile.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Params {
-    /// All that is not one layer's.
+    /// All that is not one encoding's or one layer's.
     pub batch: Batch,
+    /// The first layer reads their outputs side by side. Those past the batch's count are not read.
+    pub encodings: [Encoding; MOST_ENCODINGS],
     /// Those past the batch's `depth` are not read.
     pub layers: [Layer; MOST_LAYERS],
 }
@@ -83,11 +99,14 @@ pub struct Batch {
     pub selection: Selection,
     /// Receives the batch's rows of `input`, unless it is absent.
     pub input_copy: Matrix<f32>,
+    /// How many encodings there are. With none, the first layer reads the input.
+    pub encodings: u32,
     /// Gives the dropout seed, and what `selection` needs.
     pub step: StepSource,
     /// What follows the last layer.
     pub end: End,
-    /// Receives the gradient with respect to the first layer's input, unless it is absent.
+    /// Receives the gradient with respect to the first layer's input. It may be absent unless an
+    /// encoding has sums.
     pub input_gradient: Matrix<f32>,
     /// A row for each block's sums of the gradient, in whole, aligned quads.
     pub partials: Matrix<f32>,
@@ -231,7 +250,7 @@ macro_rules! network {
             unsafe fn run(_: Params) {
                 use crate::device::params::param;
                 // SAFETY: the launch vouches for the operands, and this is that kernel's body.
-                unsafe { pass::run::<$cores>(param!($kernel, Params, batch), param!($kernel, Params, layers)) }
+                unsafe { pass::run::<$cores>(param!($kernel, Params, batch), param!($kernel, Params, encodings), param!($kernel, Params, layers)) }
             }
         }
     };

@@ -51,6 +51,12 @@ pub trait Cores: Copy {
     /// A barrier separates this from other threads' use of it.
     unsafe fn write(self, group: Shared<u8>, quad: Quad<f32>);
 
+    /// The same for one element, from any lane.
+    ///
+    /// # Safety
+    /// As for [`Self::write`].
+    unsafe fn write_element(group: Shared<u8>, col: u32, value: f32);
+
     /// A patch of `op(a) * op(b)` with sums of `terms`, a multiple of [`GROUP`]. `b` is a matrix of
     /// weights unless `a` is transposed. A right half that is absent repeats the left.
     ///
@@ -160,6 +166,12 @@ impl<C: Cores> Patch<C> {
         self.left + GROUP < self.cols
     }
 
+    /// The same, with [anchored] addresses: for long loops, which have no registers to keep them in.
+    #[inline(always)]
+    pub fn anchored(self) -> Self {
+        Self { cores: C::new(anchored(lane_id())), left: anchored(self.left), ..self }
+    }
+
     /// The columns from the left half to the right one, or zero if that is absent.
     #[inline(always)]
     pub fn right(self) -> u32 {
@@ -201,8 +213,9 @@ impl<C: Cores> Patch<C> {
             if self.has_right_half() { 4 } else { 2 },
             #[inline(always)]
             || {
-                visit(self.place(quad), a);
-                (a, b, c, d, quad) = (b, c, d, a, quad + 1);
+                visit(self.anchored().place(quad), a);
+                // With zeros that it could see, the compiler would peel three turns off the loop.
+                (a, b, c, d, quad) = (b, c, d, [f32::from_bits(anchored(0)); 4], quad + 1);
             },
         );
     }

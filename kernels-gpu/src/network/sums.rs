@@ -2,19 +2,22 @@
 //!
 //! A power of two of a warp's lanes share a quad, and take the partial sums in turn. So the order
 //! of the additions depends on the launch alone.
+//!
+//! The first blocks make the second pass of the gradient of any tables instead.
 
-use super::MOST_LAYERS;
+use super::{MOST_ENCODINGS, MOST_LAYERS};
+use crate::encoding;
 use crate::epilogue::Sink;
 use crate::matrix::Matrix;
 
 /// The threads in a block.
-pub const THREADS: u32 = 256;
+pub const THREADS: u32 = encoding::THREADS;
 /// The most lanes that share a quad. It leaves a warp with whole sectors of each row.
 pub const MOST_LANES: u32 = 16;
 /// The partial sums that a lane fetches at a time, so that their waits for memory overlap.
 pub const BATCH: u32 = 6;
 
-/// For a grid of the last layer's `end_block` blocks.
+/// For a grid with the blocks of all the tables, and then those of all the layers.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Params {
@@ -22,16 +25,28 @@ pub struct Params {
     pub partials: Matrix<f32>,
     /// The base-2 logarithm of the lanes that share a quad.
     pub lanes_log2: u32,
-    /// Those that have a sink.
-    pub layers: [Layer; MOST_LAYERS],
+    /// The blocks of all the tables.
+    pub table_blocks: u32,
+    /// Each encoding, with the gradient of its outputs. One without sums has no blocks.
+    pub tables: [Part<encoding::Batch>; MOST_ENCODINGS],
+    /// Each layer. One without a sink has no blocks.
+    pub layers: [Part<Layer>; MOST_LAYERS],
+}
+
+/// Some of the grid's blocks, and their work.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Part<T> {
+    /// How many blocks it has.
+    pub blocks: u32,
+    /// What they do.
+    pub work: T,
 }
 
 /// One layer's gradient.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Layer {
-    /// Its blocks are from the end of the layer before it up to this.
-    pub end_block: u32,
     /// Where it starts in a row of partial sums.
     pub first_partial: u32,
     /// The rows of its parameters, the bias included.
@@ -46,7 +61,7 @@ crate::kernels! {
     module "network_sums", sm 52;
 
     /// Stores the gradient, or updates the parameters with it.
-    #[launch_bounds(THREADS)]
+    #[launch_bounds(THREADS, 3)]
     pub kernel network_sums(Params) = gpu::sums;
 }
 
@@ -55,26 +70,27 @@ mod gpu {
     use core::array::from_fn;
 
     use super::super::padded;
-    use super::{BATCH, Params, THREADS};
-    use crate::device::params::param;
+    use super::{BATCH, Params, Part, THREADS};
+    use crate::device::params::{Param, param};
     use crate::device::thread;
     use crate::device::warp::warp_shuffle_xor;
+    use crate::encoding::add_block;
     use crate::epilogue::Epilogue;
     use crate::matrix::{Matrix, Quad, QuadAccess, add};
 
     #[inline(always)]
     pub unsafe fn sums(p: Params) {
         let (block, lanes) = (thread::block_idx_x(), 1 << p.lanes_log2);
-        // SAFETY: the launch vouches for the operands, some layer ends after this block, and the
-        // first lane of each quad has it to itself.
+        // SAFETY: the launch vouches for the operands, this block is in some part, and the first
+        // lane of each quad has it to itself.
         unsafe {
-            let layers = param!(network_sums, Params, layers);
-            let (mut index, mut first_block) = (0, 0);
-            while layers.get(index).end_block <= block {
-                (index, first_block) = (index + 1, layers.get(index).end_block);
+            if block < p.table_blocks {
+                let (table, block) = find(param!(network_sums, Params, tables), block);
+                return add_block(&table.work, block, table.blocks);
             }
-            let layer = layers.get(index);
-            let rank = (block - first_block) * THREADS + thread::thread_idx_x();
+            let (Part { work: layer, .. }, block) =
+                find(param!(network_sums, Params, layers), block - p.table_blocks);
+            let rank = block * THREADS + thread::thread_idx_x();
             let (element, lane) = (4 * (rank >> p.lanes_log2), rank & (lanes - 1));
             let cols = padded(layer.outputs).max(1);
             let (row, col) = (element / cols, element % cols);
@@ -92,6 +108,24 @@ mod gpu {
                 layer.sink.take(row, col, sums);
             }
         }
+    }
+
+    /// The part that has `block`, and its number among that part's.
+    ///
+    /// # Safety
+    /// The parts together have more blocks than that.
+    #[inline(always)]
+    unsafe fn find<T: Copy, const N: usize>(
+        parts: Param<[Part<T>; N]>,
+        mut block: u32,
+    ) -> (Part<T>, u32) {
+        // SAFETY: the caller's promise.
+        let part = |index| unsafe { parts.at(index) }.read();
+        let mut index = 0;
+        while block >= part(index).blocks {
+            (index, block) = (index + 1, block - part(index).blocks);
+        }
+        (part(index), block)
     }
 
     /// The sum of the quads at `col` in the rows `first`, `first + step`, ...

@@ -87,8 +87,9 @@ impl Axis {
     /// The term and the weight of one vertex. It selects, as a GPU cannot index its registers.
     #[inline(always)]
     fn vertex(&self, upper: bool) -> (u32, f32) {
+        use core::hint::select_unpredictable as select;
         let Self { terms: [low_term, high_term], weights: [low, high], .. } = *self;
-        (if upper { high_term } else { low_term }, if upper { high } else { low })
+        (select(upper, high_term, low_term), select(upper, high, low))
     }
 }
 
