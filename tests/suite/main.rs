@@ -9,6 +9,7 @@ mod cublas;
 mod dense;
 mod devices;
 mod diagnosis;
+mod encoding_kernels;
 mod encodings;
 mod errors;
 mod extremes;
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
     dense::register(&mut suite);
     devices::register(&mut suite);
     diagnosis::register(&mut suite);
+    encoding_kernels::register(&mut suite);
     encodings::register(&mut suite);
     errors::register(&mut suite);
     extremes::register(&mut suite);
