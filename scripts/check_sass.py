@@ -34,8 +34,8 @@ MAX_TRAINING_SECONDS = 5.0
 TRAINING = ["gather", "dense", "loss", "optimize", "gemm_finish"]
 TILES = ["small", "medium", "large"]
 MAX_NODE_SECONDS = 2.0
-# What LayerNorm, scales and residual sums add to that.
-NODES = ["layer_norm", "scale_add", "column_sums"]
+# What LayerNorm, scales, residual sums and encodings add to that.
+NODES = ["layer_norm", "scale_add", "column_sums", "encoding"]
 
 WIDE_GLOBAL_LOAD = r"LDG(STS)?\S*\.128"
 WIDE_SHARED_LOAD = r"LDS\S*\.128|LDSM\S*\.4"
@@ -47,7 +47,7 @@ IN_MAIN_LOOP = [
 # Kernels that are bound by memory.
 WITH_WIDE_LOADS = (
     r"finish_|gather_f32|narrow_|optimize|sum_squares|layer_norm_|scale_add_|column_sums"
-    r"|gather_rows|scatter_add_|reduce_"
+    r"|gather_rows|scatter_add_|reduce_|table_sweep"
 )
 
 INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/[\s{]+(?:@!?U?P\w+\s+)?(\S+?)(?:\s([^;}]*))?[;}]")

@@ -184,20 +184,44 @@ impl<'a> Updater<'a> {
             V::enter(
                 #[inline(always)]
                 move || {
+                    if updater.sparse {
+                        return updater.apply_nonzero::<V>(offset, gradient, factor);
+                    }
                     for (at, lanes) in gradient.chunks_exact(V::LANES).enumerate() {
                         let gradient = V::load(lanes.as_ptr()).mul(V::splat(factor));
-                        let offset = offset + at * V::LANES;
-                        if !updater.sparse {
-                            updater.apply(offset, &[gradient]);
-                        } else if lanes.iter().fold(0, |bits, lane| bits | lane.to_bits()) != 0 {
-                            updater.apply_unless(offset, &[gradient], |lane| lane == 0.0);
-                        }
+                        updater.apply(offset + at * V::LANES, &[gradient]);
                     }
                 },
             );
             let whole = gradient.len() / V::LANES * V::LANES;
             for (at, gradient) in gradient[whole..].iter().enumerate() {
                 self.apply_one(offset + whole + at, gradient * factor);
+            }
+        }
+    }
+
+    /// The whole vectors of a sparse [`Self::apply_slice`].
+    #[inline(always)]
+    unsafe fn apply_nonzero<V: Vector<Element = f32>>(
+        &self,
+        offset: usize,
+        gradient: &[f32],
+        factor: f32,
+    ) {
+        /// The zeros that are skipped together. A branch for each vector would often be mispredicted.
+        const RUN: usize = 4 * MAX_LANES;
+
+        for (number, run) in gradient.chunks(RUN).enumerate() {
+            if run.iter().fold(0, |bits, value| bits | value.to_bits()) == 0 {
+                continue;
+            }
+            for (at, lanes) in run.chunks_exact(V::LANES).enumerate() {
+                // SAFETY: the caller vouches for `V` and for the range.
+                unsafe {
+                    let gradient = [V::load(lanes.as_ptr()).mul(V::splat(factor))];
+                    let offset = offset + number * RUN + at * V::LANES;
+                    self.apply_unless(offset, &gradient, |lane| lane == 0.0);
+                }
             }
         }
     }

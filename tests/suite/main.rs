@@ -10,6 +10,7 @@ mod dense;
 mod devices;
 mod diagnosis;
 mod encoding_kernels;
+mod encoding_tables;
 mod encodings;
 mod errors;
 mod extremes;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
     devices::register(&mut suite);
     diagnosis::register(&mut suite);
     encoding_kernels::register(&mut suite);
+    encoding_tables::register(&mut suite);
     encodings::register(&mut suite);
     errors::register(&mut suite);
     extremes::register(&mut suite);

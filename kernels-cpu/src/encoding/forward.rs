@@ -131,13 +131,10 @@ unsafe fn weighted_sums<const F: usize>(
                 let mut sums = [-0.0; F];
                 for group in groups.clone() {
                     for corner in group {
-                        // Neighbours along the first axis mostly share a cache line.
-                        if corner % 2 == 0 || F > 2 {
-                            simd::prefetch(
-                                next_entries.wrapping_add(next_corners.get(corner, row).0),
-                                1,
-                            );
-                        }
+                        simd::prefetch(
+                            next_entries.wrapping_add(next_corners.get(corner, row).0),
+                            1,
+                        );
                         let (entry, weight) = corners.get(corner, row);
                         // SAFETY: the caller vouches for the entry.
                         sums = add_scaled(sums, weight, unsafe { entries.add(entry).read() });

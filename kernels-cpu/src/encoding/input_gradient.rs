@@ -1,6 +1,8 @@
 //! The gradient with respect to an encoding's input.
 
-use warpmill_formulas::encoding::grid::{self, Coordinate, Level};
+use std::array;
+
+use warpmill_formulas::encoding::grid::{Coordinate, Level};
 use warpmill_formulas::encoding::{Encoder, EncoderKind, frequency_gradient};
 
 use super::corners::{Corners, MOST_CORNERS, Points};
@@ -151,13 +153,26 @@ fn add_slopes<const D: usize>(
     products: &[Column; MOST_CORNERS],
     sums: &mut [Column; Encoder::MOST_DIMENSIONS],
 ) {
+    // By axis and vertex. Stored, they leave each corner a loop that is short enough to vectorize.
+    let [mut weights, mut slopes] = [[[[0.0; BLOCK_ROWS]; 2]; D]; 2];
+    for row in 0..points.lanes() {
+        for (d, axis) in points.axes::<D>(&level, row).iter().enumerate() {
+            [weights[d][0][row], weights[d][1][row]] = axis.weights;
+            [slopes[d][0][row], slopes[d][1][row]] = [-axis.slope, axis.slope];
+        }
+    }
     for (along, sums) in sums[..D].iter_mut().enumerate() {
-        for (row, sum) in sums[..points.lanes()].iter_mut().enumerate() {
-            let (axes, mut total) = (points.axes::<D>(&level, row), *sum);
-            for (corner, products) in products[..1 << D].iter().enumerate() {
-                total += products[row] * grid::weight_slope(&axes, corner as u32, along);
+        for (corner, products) in products[..1 << D].iter().enumerate() {
+            let factors: [&Column; D] = array::from_fn(|d| {
+                &(if d == along { &slopes } else { &weights })[d][corner >> d & 1]
+            });
+            for row in 0..points.lanes() {
+                let mut term = products[row];
+                for factor in factors {
+                    term *= factor[row];
+                }
+                sums[row] += term;
             }
-            *sum = total;
         }
     }
 }

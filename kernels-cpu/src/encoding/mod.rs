@@ -17,8 +17,8 @@ use warpmill_formulas::encoding::{Encoder, EncoderKind};
 use crate::Matrix;
 pub use backward::Backward;
 
-/// The rows that are taken at a time. Their corners then fill at most a quarter of a first-level
-/// cache.
+/// The rows that are taken at a time. Their corners at two levels then fill at most half of a
+/// first-level cache.
 const BLOCK_ROWS: usize = 64;
 
 /// What one corner of one row costs, in vector instructions: mostly a load that misses a cache.

@@ -18,7 +18,7 @@ use crate::dense::Sink;
 use crate::optimize::{UPDATE_WORK, Updater};
 use crate::partition::{Cut, TaskPartition, pieces};
 use crate::scratch::{Memory, Part, ScratchLayout};
-use crate::simd::{MAX_LANES, with_vector};
+use crate::simd::{self, MAX_LANES, with_vector};
 use crate::{Isa, Matrix, OutOfMemory, Pool, Scratch};
 
 /// The sums that stay in a second-level cache beside what streams through it.
@@ -145,20 +145,20 @@ impl<'a> TableGradient<'a> {
         let Self { input, delta, memory, partition, .. } = *self;
         partition.for_each_range(input.rows, BLOCK_ROWS, &|rows| {
             for rows in pieces(rows, BLOCK_ROWS) {
-                let points = Points::read(
-                    partition.isa,
-                    &self.encoder,
-                    input.part(rows.clone(), 0..input.cols),
-                );
-                let deltas = memory.get(self.deltas, 0).cast::<[f32; F]>();
+                let [input, delta] = [input, delta].map(|all| all.part(rows.clone(), 0..all.cols));
+                let points = Points::read(partition.isa, &self.encoder, input);
                 // SAFETY: `new` made room for all the rows, of which these are this task's, and
                 // `delta` has `F` columns for each level.
                 unsafe {
                     memory.get(self.points, 0).add(rows.start / BLOCK_ROWS).write(points);
+                    let deltas = memory.get(self.deltas, 0).cast::<[f32; F]>().add(rows.start);
                     for level in 0..self.levels.count {
-                        for row in rows.clone() {
-                            let values = delta.at(row, level * F).cast::<[f32; F]>().read();
-                            deltas.add(level * input.rows + row).write(values);
+                        let packed = deltas.add(level * self.input.rows);
+                        simd::prefetch_to_write(packed.wrapping_add(BLOCK_ROWS), BLOCK_ROWS);
+                        for row in 0..delta.rows {
+                            packed
+                                .add(row)
+                                .write(delta.at(row, level * F).cast::<[f32; F]>().read());
                         }
                     }
                 }
