@@ -37,7 +37,8 @@ impl Plan {
     /// The host must come between steps if it loads their rows, or if their sums are `shared`.
     pub fn new(mlp: &Mlp, batch: usize, is_resident: bool, shared: bool) -> Self {
         let weights: usize = mlp.layers().iter().map(|layer| layer.inputs * layer.outputs).sum();
-        let step = weights.saturating_mul(batch.saturating_add(UPDATE_ROWS)).max(1);
+        let parameters: usize = mlp.parameter_views().map(|view| view.len()).sum();
+        let step = weights.saturating_mul(batch).saturating_add(parameters * UPDATE_ROWS).max(1);
         let most = if is_resident && !shared { MOST_STEPS } else { 1 };
         let steps_per_launch = (MOST_MULTIPLY_ADDS / step).clamp(1, most);
         Self { steps_per_launch, gathers_ahead: is_resident }

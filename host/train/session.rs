@@ -35,6 +35,8 @@ pub struct Session {
     replicas: DataParallel,
     profiler: Profiler,
     position: Position,
+    /// The order of the rows that the next steps take, if it has been drawn.
+    order: Option<Vec<u32>>,
     history: Vec<Epoch>,
     best: Option<Best>,
     /// The time that a resumed run had already taken, and when this part of it began.
@@ -66,6 +68,7 @@ impl Session {
             replicas,
             profiler,
             position,
+            order: None,
             history,
             best: None,
             elapsed_before,
@@ -198,7 +201,7 @@ impl Session {
     fn take_steps(&mut self, on_step: &mut dyn FnMut(Progress) -> ControlFlow<()>) -> Result<()> {
         let Self { config, replicas, profiler, position, .. } = self;
         let (epoch, steps) = (position.epochs + 1, config.steps_per_epoch());
-        let order = config.order(position.epochs)?;
+        let order = self.order.take().map_or_else(|| config.order(position.epochs), Ok)?;
         let launches = replicas.begin_epoch(config, position, &order, profiler)?;
         profiler.begin_epoch(replicas.local.iter().map(|replica| &replica.model.stream))?;
         for launch in launches {
@@ -214,6 +217,11 @@ impl Session {
             if stop.is_some() || replicas.stops(breaks_off(position.step))? {
                 break;
             }
+        }
+        self.order = (position.step < steps).then_some(order);
+        if self.order.is_none() && epoch < self.stop.epochs {
+            // A card is still busy, so this is the time to shuffle for the next epoch.
+            self.order = Some(config.order(epoch)?);
         }
         position.totals = position.totals + replicas.take_totals()?;
         profiler.end_epoch()?;

@@ -31,6 +31,9 @@ impl Execute<Cpu> for Gather {
                     gather::Gather::Random { seed: step.slice()[0].seed, rows }
                 }
             };
+            if self.batch.rows == 0 {
+                return Ok(());
+            }
             match self.features {
                 Rows::Bytes { values, scale } => {
                     rows.bytes(pool, isa, values.matrix(), scale, self.batch.matrix_mut())
