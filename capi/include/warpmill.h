@@ -120,6 +120,22 @@ typedef struct warpmill_product_options {
 // The type of a buffer's elements. The arithmetic takes the first two.
 typedef uint32_t warpmill_dtype;
 
+// The settings of a multiresolution hash grid.
+typedef struct warpmill_hash_grid {
+  // The number of grids, from coarse to fine.
+  size_t levels;
+  // The numbers that each level gives a point.
+  size_t features;
+  // The most entries in a level, a power of two.
+  size_t table_size;
+  // The cells along an axis in the coarsest level.
+  size_t base_resolution;
+  // The factor on that from one level to the next.
+  float growth;
+  // Whether to interpolate with smoothstep, and not linearly.
+  bool smoothstep;
+} warpmill_hash_grid;
+
 // How a dense layer's first weights are drawn. Its bias starts at zero.
 typedef uint32_t warpmill_init;
 
@@ -496,6 +512,30 @@ void warpmill_buffer_free(struct warpmill_buffer *buffer);
 
 // Starts to describe a network that reads rows of `inputs` numbers.
 warpmill_status warpmill_builder_new(size_t inputs, struct warpmill_builder **out);
+
+// Adds an encoding that passes on `columns` of the input's columns as they are. Encodings come
+// before all other nodes, which read their outputs side by side.
+warpmill_status warpmill_builder_encode_identity(struct warpmill_builder *builder,
+                                                 size_t first_column,
+                                                 size_t columns);
+
+// Adds an encoding that gives each column a sine and a cosine at each of `frequencies` octaves.
+warpmill_status warpmill_builder_encode_frequency(struct warpmill_builder *builder,
+                                                  size_t first_column,
+                                                  size_t columns,
+                                                  size_t frequencies);
+
+// Adds a hash grid over the unit cube, whose coordinates are 1 to 4 columns.
+warpmill_status warpmill_builder_encode_hash_grid(struct warpmill_builder *builder,
+                                                  size_t first_column,
+                                                  size_t columns,
+                                                  struct warpmill_hash_grid grid);
+
+// Adds a table of `entries` rows of `features` numbers, for a column of ids from 0 to `entries - 1`.
+warpmill_status warpmill_builder_encode_embedding(struct warpmill_builder *builder,
+                                                  size_t column,
+                                                  size_t entries,
+                                                  size_t features);
 
 // Adds a fully connected layer with a bias.
 warpmill_status warpmill_builder_dense(struct warpmill_builder *builder,
@@ -931,6 +971,12 @@ warpmill_status warpmill_mlp_parameter_settings(const struct warpmill_mlp *mlp,
                                                 bool *weight_decay,
                                                 float *rate_factor);
 
+// Sets whether updates of the encoding's table called `name` skip the values whose gradient is
+// zero, so that a fused step costs the same however large the table is.
+warpmill_status warpmill_mlp_set_parameter_sparse(struct warpmill_mlp *mlp,
+                                                  const char *name,
+                                                  bool sparse);
+
 // The number of the network's views: one for each node that has parameters. 0 for null.
 size_t warpmill_mlp_views(const struct warpmill_mlp *mlp);
 
@@ -1032,6 +1078,17 @@ warpmill_status warpmill_optimizer_train_step(const struct warpmill_stream *stre
                                               const struct warpmill_buffer *features,
                                               const struct warpmill_buffer *targets,
                                               const struct warpmill_buffer *weights);
+
+// `warpmill_optimizer_train_step` on `rows` of the given rows, drawn at random on the device, with
+// replacement. The network's seed decides which, and a replayed step draws new ones.
+warpmill_status warpmill_optimizer_train_step_sampled(const struct warpmill_stream *stream,
+                                                      struct warpmill_optimizer *optimizer,
+                                                      struct warpmill_mlp *mlp,
+                                                      struct warpmill_scorer *scorer,
+                                                      const struct warpmill_buffer *features,
+                                                      const struct warpmill_buffer *targets,
+                                                      const struct warpmill_buffer *weights,
+                                                      size_t rows);
 
 // `warpmill_mlp_backward_to_input` and `warpmill_optimizer_step` fused, for a loss of your own.
 // `input_gradient` may be null. The parameters' gradients are stored only if they are clipped.
