@@ -33,6 +33,8 @@ MAX_TRAINING_SECONDS = 5.0
 # All that training dense layers can load, besides the tiled products of its precision.
 TRAINING = ["gather", "dense", "loss", "optimize", "gemm_finish"]
 TILES = ["small", "medium", "large"]
+# A network that keeps its factors in bf16 has one module in place of "gather" and "dense".
+TRAINING_BF16 = ["bf16", "loss", "optimize", "gemm_finish"]
 MAX_NODE_SECONDS = 2.0
 # What LayerNorm, scales, residual sums and encodings add to that.
 NODES = ["layer_norm", "scale_add", "column_sums", "encoding"]
@@ -41,9 +43,19 @@ WIDE_GLOBAL_LOAD = r"LDG(STS)?\S*\.128"
 WIDE_SHARED_LOAD = r"LDS\S*\.128|LDSM\S*\.4"
 # Kernels, by name, and instructions that their main loops must have.
 IN_MAIN_LOOP = [
-    (r"(gemm|mma)_", [WIDE_GLOBAL_LOAD, WIDE_SHARED_LOAD]),
+    (r"(gemm|mma|bf16)_", [WIDE_GLOBAL_LOAD, WIDE_SHARED_LOAD]),
     (r"mma_", [r"HMMA\S*\.TF32", r"HMMA\S*\.BF16", r"LDGSTS"]),
+    (r"bf16_", [r"HMMA\S*\.BF16", r"LDGSTS", r"LDSM"]),
 ]
+# Whatever converts, repacks or computes a float. Only HMMA may touch factors that are bf16.
+CONVERSION = r"F2F|PRMT|FFMA|FMUL|FADD"
+# Loads of weights and moments that come before the main loop: three for each quad. On tensor cores
+# no factor passes through registers, so there they can be told from other loads.
+EARLY_LOADS = {
+    f"{family}_{tile}_gradients": 3 * quads
+    for family in ["mma", "bf16"]
+    for tile, quads in [("small", 1), ("medium", 2)]
+}
 # Kernels that are bound by memory.
 WITH_WIDE_LOADS = (
     r"finish_|gather_f32|narrow_|optimize|sum_squares|layer_norm_|scale_add_|column_sums"
@@ -84,12 +96,19 @@ class Kernel:
 
     def main_loop(self) -> list[Instruction]:
         """The shortest loop with the most multiply-adds, its code for edges included."""
-        multiplies = "HMMA" if self.name.startswith("mma_") else "[FD]FMA"
+        multiplies = "HMMA" if re.match("mma_|bf16_", self.name) else "[FD]FMA"
         return max(self.loops(), key=lambda loop: (count(multiplies, loop), -len(loop)), default=[])
 
     def ffma_share(self) -> float:
         loop = self.main_loop()
         return count("FFMA", loop) / max(len(loop), 1)
+
+    def early_loads(self) -> int:
+        """The 128-bit loads into registers on the way to the main loop, after any other path."""
+        loop = self.main_loop()
+        before = [i for i in self.code if loop and i.address < loop[0].address]
+        start = max((i.address for i in before if i.opcode == "EXIT"), default=0)
+        return count(r"LDG\.\S*128", [i for i in before if i.address > start])
 
     def problems(self) -> Iterator[str]:
         if self.stack_bytes or self.spill_bytes:
@@ -98,6 +117,10 @@ class Kernel:
             if re.match(names, self.name):
                 loop = self.main_loop()
                 yield from (f"no {op} in its main loop" for op in wanted if not count(op, loop))
+        if self.name.startswith("bf16_") and count(CONVERSION, self.main_loop()):
+            yield "a conversion in its main loop"
+        if self.early_loads() < EARLY_LOADS.get(self.name, 0):
+            yield f"only {self.early_loads()} loads of its update come before its main loop"
         if re.match(WITH_WIDE_LOADS, self.name) and not count(WIDE_GLOBAL_LOAD, self.code):
             yield "no 128-bit global load"
         wanted = NETWORKS.get(self.name, [])
@@ -158,8 +181,9 @@ def oldest_target(ptx: Path) -> int:
 def training_seconds(assemblies: list[Assembly]) -> Iterator[tuple[int, str, float]]:
     seconds = {(assembly.module, assembly.sm): assembly.seconds for assembly in assemblies}
     for sm in sorted({assembly.sm for assembly in assemblies}):
-        for family in ["gemm", "mma"] if sm >= 80 else ["gemm"]:
-            modules = TRAINING + [f"{family}_{tile}" for tile in TILES]
+        for family in ["gemm", "mma", "bf16"] if sm >= 80 else ["gemm"]:
+            others = TRAINING_BF16 if family == "bf16" else TRAINING
+            modules = others + [f"{family}_{tile}" for tile in TILES]
             yield sm, family, sum(seconds[module, sm] for module in modules)
 
 

@@ -199,6 +199,12 @@ impl Processor {
         }
     }
 
+    /// Whether dense layers' weight gradients are best made together, after all input gradients. A
+    /// card saves launches so, but the CPU makes a layer's two gradients in one pass over its weights.
+    pub fn groups_weight_gradients(&self) -> bool {
+        !matches!(self, Self::Cpu(_))
+    }
+
     /// How this device's kernels want a layer's weights laid out.
     pub fn layout(&self, inputs: usize, outputs: usize, bias: bool) -> Layout {
         let panel = match self {

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use warpmill_formulas::{Real, Step};
 use warpmill_kernels_cpu::vector::HasKernels;
+use warpmill_kernels_gpu::element::Bfloat16;
 
 /// A number that a [`Buffer`](crate::Buffer) can hold: `u8`, `i32`, `u32`, `i64`, `u64`, `f32` or `f64`.
 pub trait Element: Sealed + Copy + Default + Debug + PartialEq + Send + Sync + 'static {}
@@ -39,7 +40,7 @@ elements! {
     Signed: i32, i64;
     Unsigned: u8, u32, u64;
     Float: f32, f64;
-    Opaque: #[doc(hidden)] Step;
+    Opaque: #[doc(hidden)] Step, #[doc(hidden)] Bfloat16;
 }
 
 impl Float for f32 {}

@@ -1,14 +1,14 @@
 //! Room for a batch's rows.
 
-use crate::{Buffer, Matrix, MatrixMut, Result, Stream};
+use crate::{Buffer, Element, Matrix, MatrixMut, Result, Stream};
 
-/// A matrix whose rows each start on a cache line.
-pub(crate) struct PaddedMatrix {
-    buffer: Buffer<f32>,
+/// A matrix whose rows each start on a cache line, or in bf16 on half of one, with zeros between.
+pub(crate) struct PaddedMatrix<T: Element = f32> {
+    buffer: Buffer<T>,
     cols: usize,
 }
 
-impl PaddedMatrix {
+impl<T: Element> PaddedMatrix<T> {
     const ROW_ALIGNMENT: usize = 16;
 
     pub fn zeros(stream: &Stream, rows: usize, cols: usize) -> Result<Self> {
@@ -16,13 +16,18 @@ impl PaddedMatrix {
         Ok(Self { buffer: stream.zeros(len)?, cols })
     }
 
+    /// One of each of `widths`.
+    pub fn many(stream: &Stream, rows: usize, widths: &[usize]) -> Result<Vec<Self>> {
+        widths.iter().map(|&cols| Self::zeros(stream, rows, cols)).collect()
+    }
+
     /// The first `rows` rows.
-    pub fn top(&self, rows: usize) -> Result<Matrix<'_, f32>> {
+    pub fn top(&self, rows: usize) -> Result<Matrix<'_, T>> {
         let ld = self.cols.next_multiple_of(Self::ROW_ALIGNMENT);
         Matrix::strided(&self.buffer, rows, self.cols, ld)
     }
 
-    pub fn top_mut(&mut self, rows: usize) -> Result<MatrixMut<'_, f32>> {
+    pub fn top_mut(&mut self, rows: usize) -> Result<MatrixMut<'_, T>> {
         self.top(rows).map(MatrixMut)
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub precision: Precision,
     /// Whether to go layer by layer even where the device has a whole-network kernel.
     pub layer_path: bool,
+    /// Whether the trainer runs it: step after step, on batches that it gathers in any element.
+    pub gathered: bool,
 }
 
 #[derive(Debug)]
@@ -46,6 +48,10 @@ pub(crate) struct Program {
     pub instructions: Vec<Instruction>,
     /// The columns of each [`Slot::Own`].
     pub(super) widths: Vec<usize>,
+    /// Whether dense layers' factors are bf16 in memory: the activations, and copies of the weights.
+    pub stores_bf16: bool,
+    /// The columns of each [`Slot::Bf16`].
+    pub(super) bf16_widths: Vec<usize>,
 }
 
 /// A matrix with a row for each of the batch's.
@@ -58,23 +64,35 @@ pub(crate) enum Slot {
     Own(usize),
     /// One that the forward program of a backward one owns.
     Saved(usize),
+    /// The program's own, in bf16.
+    Bf16(usize),
+    /// The input, as the trainer gathers it for a program that stores bf16.
+    Bf16Input,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Instruction {
     /// Adds up the weights that the loss is a mean over.
     SumWeights,
+    /// Makes the bf16 copies of all `weights`, and rounds the first `matrix` into the second.
+    Round {
+        weights: bool,
+        matrix: Option<[Slot; 2]>,
+    },
     Forward(Forward),
-    /// A last dense layer with nothing after its bias, and the loss.
+    /// A last dense layer with nothing after its bias, the loss, and perhaps its input's gradient.
     Head {
         layer: Forward,
         gradient: Option<Slot>,
+        input_gradient: Option<InputGradient>,
     },
     Score {
         outputs: Slot,
         gradient: Option<Slot>,
     },
     Backward(Backward),
+    /// Dense layers that have only their sinks left.
+    Gradients(Vec<Backward>),
     /// Writes the encoding's columns of `output`.
     Encode {
         encoding: Encoding,
@@ -204,6 +222,18 @@ impl Program {
     pub fn selects_rows(&self) -> bool {
         matches!(self.instructions[..], [Instruction::Network(_)])
     }
+
+    /// Whether its bf16 copies of the weights last from run to run, as its updates write them.
+    pub fn keeps_copies(&self) -> bool {
+        let updates = matches!(self.purpose, Purpose::Train { sink: Sink::Update, .. });
+        self.stores_bf16 && self.options.gathered && updates
+    }
+}
+
+impl Slot {
+    pub fn is_bf16(self) -> bool {
+        matches!(self, Self::Bf16(_) | Self::Bf16Input)
+    }
 }
 
 impl Purpose {
@@ -223,6 +253,7 @@ impl Instruction {
         let sinks = match self {
             Self::SumWeights => return vec![Partial::LossWeight],
             Self::Backward(Backward { operator, sink, .. }) => vec![(operator.bucket(), *sink)],
+            Self::Gradients(all) => all.iter().map(|it| (it.operator.bucket(), it.sink)).collect(),
             Self::EncodeBackward { encoding, .. } => vec![(encoding.bucket, encoding.sink)],
             Self::Network(Network { encodings, layers, .. }) => {
                 let tables = encodings.iter().map(|encoding| (encoding.bucket, encoding.sink));
@@ -239,12 +270,17 @@ impl Instruction {
         match *self {
             Self::SumWeights => (None, "row weights"),
             Self::Forward(Forward { node, .. }) => (Some(node), "forward"),
+            Self::Round { .. } => (None, "rounding to bf16"),
+            Self::Head { layer, input_gradient: Some(_), .. } => {
+                (Some(layer.node), "forward, loss and backward")
+            }
             Self::Head { layer, .. } => (Some(layer.node), "forward and loss"),
             Self::Score { .. } => (None, "loss"),
             Self::Backward(Backward { node, sink: Some(Sink::Update), .. }) => {
                 (Some(node), "backward and update")
             }
             Self::Backward(Backward { node, .. }) => (Some(node), "backward"),
+            Self::Gradients(_) => (None, "weight gradients and updates"),
             Self::Encode { ref encoding, .. } => (Some(encoding.node), "forward"),
             Self::EncodeBackward { ref encoding, .. } if encoding.sink == Some(Sink::Update) => {
                 (Some(encoding.node), "backward and update")

@@ -8,10 +8,10 @@ use super::optimize::RECIPES;
 use super::random::{Data, Random};
 use super::reference::{Recipe, Table, activate, slope};
 use super::updates::{Optimizers, TENSOR_RULES, packed, tensors_of, worst_of};
-use super::{CheckList, Deviation};
+use super::{CheckList, Deviation, stored_bf16};
 use crate::backend::command::{
     DenseBackward, DenseForward, DenseHead, Derivative, Divisor, GradientSink, InputGradient,
-    Layout, LossOperands, LossWeights, Score, StepSource, Targets,
+    Layout, LossOperands, LossWeights, StepSource, Targets,
 };
 use crate::{Activation, Precision, Result, Stream};
 
@@ -44,6 +44,7 @@ pub(super) fn list(checks: &mut CheckList) {
     let shapes = [
         ("narrow", [13, 19, 6], Data::Dense),
         ("narrow, square", [9, 16, 16], Data::Dense),
+        ("narrow, many inputs", [2, 1030, 3], Data::Dense),
         ("wide", [11, 21, 70], Data::Dense),
         ("wide, square", [7, 32, 32], Data::Dense),
         ("no rows, narrow", [0, 5, 3], Data::Dense),
@@ -58,11 +59,12 @@ pub(super) fn list(checks: &mut CheckList) {
             LayerCase::check_all(stream, [11, 21, 40], Data::Coarse, precision)
         });
     }
-    // More rows than the CPU's sparse kernels take at a time, or than a card's narrow ones accept.
+    // More rows than the CPU's sparse kernels take at a time, or than a card's narrow one takes singly.
     let long = [([133, 5, 100], Data::Sparse), ([1030, 3, 5], Data::Dense)];
     checks.add("long batches", move |stream| {
         worst_of(long, |(shape, data)| LayerCase::check_some(stream, shape, data, Precision::F32))
     });
+    stored_bf16::list(checks);
 }
 
 impl LayerCase {
@@ -153,14 +155,17 @@ impl LayerCase {
         let weights = Guarded::vector(stream, &packed(layout, &parameters), 0)?;
         let (mut output, mut second) =
             (poisoned(stream, [rows, outputs])?, poisoned(stream, [rows, outputs])?);
-        let mut totals = stream.zeros::<f64>(4 * rows)?;
+        let (mut totals, mut by_input) =
+            (stream.zeros(4 * rows)?, poisoned(stream, [rows, inputs])?);
         let mut operation = stream.operation("selftest");
         let input_span = operation.read_matrix("input", x.matrix()?)?;
         let extra_span = operation.read_matrix("addend", extra.matrix()?)?;
         let second_span = operation.write_matrix("second", second.matrix_mut()?)?;
+        let weights = operation.read("weights", weights.view()?)?;
         let forward = DenseForward {
             input: input_span,
-            weights: operation.read("weights", weights.view()?)?,
+            weights,
+            factors: weights,
             layout,
             addend: self.addend.then_some(if is_square { input_span } else { extra_span }),
             activation,
@@ -179,8 +184,16 @@ impl LayerCase {
                 totals: operation.write("totals", totals.view_mut())?,
                 cursor: None,
             };
-            let score = Score { outputs: forward.output, gradient: Some(second_span), loss };
-            operation.submit(DenseHead { forward, score })?;
+            let wanted = InputGradient {
+                delta: operation.write_matrix("input_gradient", by_input.matrix_mut()?)?,
+                derivative: match self.stored_slopes {
+                    true => Derivative::Stored(input_span),
+                    false => Derivative::FromOutput(Activation::Relu),
+                },
+                addend: self.addend.then_some(input_span),
+            };
+            let (gradient, input_gradient) = (Some(second_span), Some(wanted));
+            operation.submit(DenseHead { forward, loss, gradient, input_gradient })?;
         } else {
             operation.submit(forward)?;
         }
@@ -199,7 +212,19 @@ impl LayerCase {
             (_, true) => slope(activation, sum(row, col)),
             _ => f64::NAN,
         });
-        Ok(compare(stream, &output, &expected)?.worse(compare(stream, &second, &expected_second)?))
+        let worst = compare(stream, &output, &expected)?;
+        let worst = worst.worse(compare(stream, &second, &expected_second)?);
+        if !head {
+            return Ok(worst);
+        }
+        // The input stands in for the addend and the stored slopes.
+        let product = expected_second.times(&parameters.some_rows(0..inputs).transposed());
+        let expected = Table::from_fn(rows, inputs, |row, col| {
+            let x = input.at(row, col);
+            let slope = if self.stored_slopes { x } else { slope(Activation::Relu, x) };
+            (product.at(row, col) + if self.addend { x } else { 0.0 }) * slope
+        });
+        Ok(worst.worse(compare(stream, &by_input, &expected)?))
     }
 
     /// Runs the backward pass twice, so that an update meets moments and a stored gradient grows.
@@ -256,10 +281,12 @@ impl LayerCase {
                     Some(GradientSink::Update(optimizers.step(&mut operation, &gradient)?))
                 }
             };
+            let weights = operation.write("weights", weights.view_mut()?)?;
             let command = DenseBackward {
                 input: operation.read_matrix("input", x.matrix()?)?,
                 delta,
-                weights: operation.write("weights", weights.view_mut()?)?,
+                weights,
+                factors: weights,
                 layout,
                 input_gradient: is_first.then_some(wanted),
                 sink,
@@ -331,22 +358,27 @@ mod tests {
     use crate::backend::cuda::{Algorithm, Problem};
     use crate::backend::{Processor, lock};
 
-    /// The rule gives cuBLAS only products that are too large to simulate.
+    /// The rule gives cuBLAS only products that are slow to simulate.
     #[test]
     fn the_options_hold_where_cublas_makes_the_products() -> Result<()> {
-        let simulator = crate::sim::Simulator::new(["gtx1080"])?;
-        let device = simulator.device(0)?;
+        let simulator = crate::sim::Simulator::new(["a100"])?;
+        let (device, machine) = (simulator.device(0)?, simulator.machine());
         let Processor::Cuda(context) = &device.0 else { unreachable!("the device is a card") };
-        let problems =
-            ["f32 nn 11x40x21", "f32 nt 11x21x40"].into_iter().filter_map(Problem::parse);
-        lock(&context.tuning)
-            .algorithms
-            .extend(problems.map(|problem| (problem, Algorithm::Cublas)));
-        let worst =
-            LayerCase::check_all(&device.stream()?, [11, 21, 40], Data::Dense, Precision::F32)?;
+        for shape in ["nn 11x40x21", "nt 11x21x40", "gradient 21x40x11"] {
+            let problems =
+                ["f32", "stored-bf16"].map(|it| Problem::parse(&format!("{it} {shape}")));
+            let problems = problems.into_iter().flatten();
+            lock(&context.tuning).algorithms.extend(problems.map(|it| (it, Algorithm::Cublas)));
+        }
+        let (stream, shape) = (device.stream()?, [11, 21, 40]);
+        let worst = LayerCase::check_all(&stream, shape, Data::Dense, Precision::F32)?;
         assert!(worst.is_tolerable(), "{worst:?}");
-        let cases = LayerCase::all([0; 3], Data::Dense, Precision::F32).count();
-        assert_eq!(simulator.machine().counters().cublas_products, 2 * cases as u64);
+        // Of the twelve cases, six train the weight, and each of those goes backward twice.
+        assert_eq!(machine.take_counters().cublas_products, 2 * 12 + 2 * 6);
+
+        let worst = stored_bf16::check(&stream, shape)?;
+        assert!(worst.is_tolerable(), "{worst:?}");
+        assert_eq!(machine.take_counters().cublas_products, 4);
         Ok(())
     }
 }

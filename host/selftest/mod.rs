@@ -29,6 +29,7 @@ mod random;
 mod reduce;
 mod reference;
 mod scale_add;
+mod stored_bf16;
 mod tiles;
 mod train;
 mod updates;

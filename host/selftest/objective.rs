@@ -139,9 +139,11 @@ impl ObjectiveCase {
             loss,
         };
         if self.after_layer {
+            let weights = operation.read("weights", identity.view())?;
             let forward = DenseForward {
                 input: score.outputs,
-                weights: operation.read("weights", identity.view())?,
+                weights,
+                factors: weights,
                 layout,
                 addend: None,
                 activation: Activation::Identity,
@@ -151,8 +153,8 @@ impl ObjectiveCase {
                 slope: None,
                 precision: Precision::F32,
             };
-            let score = Score { outputs: forward.output, ..score };
-            operation.submit(DenseHead { forward, score })?;
+            let gradient = score.gradient;
+            operation.submit(DenseHead { forward, loss, gradient, input_gradient: None })?;
         } else {
             operation.submit(score)?;
         }

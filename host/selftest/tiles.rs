@@ -7,7 +7,7 @@ use super::gemm::{GemmCase, LAYOUTS, precisions};
 use super::guarded::Placement;
 use super::random::Data;
 use super::train::TrainingCase;
-use super::{CheckList, Deviation};
+use super::{CheckList, Deviation, stored_bf16};
 use crate::{Activation, Precision, Result, Stream};
 
 pub(super) fn list(checks: &mut CheckList) {
@@ -23,17 +23,20 @@ pub(super) fn list(checks: &mut CheckList) {
     }
 }
 
-/// The largest tile has 128 rows and columns, and the longest step 128 terms.
+/// The largest tile has 128 rows and columns, and the longest step 128 terms, or 256 of bf16.
 fn check(stream: &Stream, precision: Precision) -> Result<Deviation> {
     // With coarse numbers, tensor cores are held to the tolerance of `f32`.
     let data = if precision == Precision::F32 { Data::Dense } else { Data::Coarse };
-    // The row of ones that sums the bias's gradient is alone in its tile here, and not below.
+    // The bias's row follows a whole tile here, and below it lies in one that the weight overhangs.
     let stored = NetworkCase::new(131, &[128, 20], Activation::Identity).rounded_to(precision);
     let mut worst = stored.check(stream)?;
     let network =
         NetworkCase { precision, ..NetworkCase::new(131, &[9, 130, 18], Activation::Tanh) };
     worst = worst.worse(TrainingCase::new(network, 131).check(stream)?);
     worst = worst.worse(LayerCase::check_some(stream, [131, 9, 18], data, precision)?);
+    if precision == Precision::Bf16 {
+        worst = worst.worse(stored_bf16::check(stream, [259, 261, 258])?);
+    }
     for (index, (_, transposed)) in LAYOUTS.into_iter().enumerate() {
         let aligned = GemmCase { transposed, precision, data, ..GemmCase::new([132, 136, 36]) };
         let shape = [[131, 19, 261], [19, 131, 261]][index % 2];

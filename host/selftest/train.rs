@@ -43,7 +43,12 @@ pub(super) fn list(checks: &mut CheckList) {
     for (label, precision) in precisions(&checks.device) {
         let network =
             NetworkCase { precision, ..NetworkCase::new(36, &[40, 72, 36, 10], Activation::Tanh) };
-        cases.push((format!("wide, {label}"), TrainingCase::new(network, 20)));
+        let case = TrainingCase::new(network, 20);
+        if precision == Precision::Bf16 {
+            let bytes = TrainingCase { bytes: true, recipe: RECIPES[0].1, ..case.clone() };
+            cases.push(("wide, bf16 bytes".into(), bytes));
+        }
+        cases.push((format!("wide, {label}"), case));
     }
     for (name, case) in cases {
         checks.add(name, move |stream| case.check(stream));

@@ -146,14 +146,14 @@ impl Feed {
     }
 
     /// The command that fills `batch` and the start of `labels` from a slot.
-    pub fn describe_gather<'a>(
+    pub fn describe_gather<'a, F: Element>(
         &'a self,
         operation: &mut ListOperation<'a>,
         slot: usize,
         position: Position,
-        batch: MatrixMut<'a, f32>,
+        batch: MatrixMut<'a, F>,
         labels: ViewMut<'a, u32>,
-    ) -> Result<Gather> {
+    ) -> Result<Gather<F>> {
         let Contents { bytes, floats, words, order, rows } = self.contents(slot);
         let (width, stride) = (self.data.data.width(), self.data.stride());
         let features = match self.data.data.source.byte_scale() {

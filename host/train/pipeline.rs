@@ -7,8 +7,8 @@ use super::feed::Feed;
 use super::labelled::Labelled;
 use super::model_state::ModelState;
 use super::profiler::Profiler;
-use crate::backend::command::Position;
-use crate::nn::{Operands, PaddedMatrix, Pass, Purpose, Scoring, SelectionOperand};
+use crate::backend::command::{AnyCommand, Bfloat16, Position};
+use crate::nn::{Operands, PaddedMatrix, Pass, Purpose, Scoring};
 use crate::stream::{Branch, ListOperation};
 use crate::{Buffer, Mlp, Result, Scorer, Stream};
 
@@ -26,8 +26,14 @@ pub(super) struct BatchPipeline {
 }
 
 struct Gathered {
-    features: PaddedMatrix,
+    features: Features,
     labels: Buffer<u32>,
+}
+
+/// In the element that the pass reads.
+enum Features {
+    F32(PaddedMatrix),
+    Bf16(PaddedMatrix<Bfloat16>),
 }
 
 impl BatchPipeline {
@@ -40,7 +46,7 @@ impl BatchPipeline {
         rows: usize,
     ) -> Result<Self> {
         let (mut pass, mut scorer) =
-            (Pass::new(mlp, purpose), Scorer::with_objective(config.objective.clone()));
+            (Pass::gathered(mlp, purpose), Scorer::with_objective(config.objective.clone()));
         pass.reserve(stream, rows)?;
         scorer.reserve(stream, rows, data.data.is_weighted())?;
         let trains = purpose != Purpose::Evaluate;
@@ -48,8 +54,12 @@ impl BatchPipeline {
         let gathers_ahead = trains && feed.is_resident() && config.steps_per_epoch() > 1;
         let in_place = trains && pass.program.selects_rows() && feed.has_floats();
         let rows = if in_place { 0 } else { rows };
+        let stores_bf16 = pass.program.stores_bf16;
         let batches = (0..if gathers_ahead { SLOTS } else { 1 }).map(|_| {
-            let features = PaddedMatrix::zeros(stream, rows, mlp.inputs())?;
+            let features = match stores_bf16 {
+                false => Features::F32(PaddedMatrix::zeros(stream, rows, mlp.inputs())?),
+                true => Features::Bf16(PaddedMatrix::zeros(stream, rows, mlp.inputs())?),
+            };
             Ok(Gathered { features, labels: stream.zeros(rows * data.stride())? })
         });
         Ok(Self { feed, pass, scorer, batches: batches.collect::<Result<_>>()?, in_place })
@@ -66,11 +76,17 @@ impl BatchPipeline {
     ) -> Result<()> {
         let (index, rows) = (slot % self.batches.len(), if self.in_place { 0 } else { rows });
         let (feed, Gathered { features, labels }) = (&self.feed, &mut self.batches[index]);
-        let (batch, labels) = (features.top_mut(rows)?, labels.view_mut());
         let mut list = stream.command_list("gather");
         list.push(|operation| {
-            let position = position(operation)?;
-            feed.describe_gather(operation, slot, position, batch, labels)
+            let (at, labels) = (position(operation)?, labels.view_mut());
+            Ok::<AnyCommand, _>(match features {
+                Features::F32(batch) => {
+                    feed.describe_gather(operation, slot, at, batch.top_mut(rows)?, labels)?.into()
+                }
+                Features::Bf16(batch) => {
+                    feed.describe_gather(operation, slot, at, batch.top_mut(rows)?, labels)?.into()
+                }
+            })
         })?;
         list.submit_on(branch)
     }
@@ -83,19 +99,22 @@ impl BatchPipeline {
         batch_rows: usize,
         cursor: Option<&'a Buffer<u32>>,
     ) -> Result<Operands<'a>> {
-        let (input, labels, selection) = if self.in_place {
-            self.feed.in_place(slot)?
+        let mut operands = Operands::new(mlp, rows);
+        let labels = if self.in_place {
+            let (input, labels, selection) = self.feed.in_place(slot)?;
+            (operands.input, operands.selection) = (Some(input), selection);
+            labels
         } else {
             let Gathered { features, labels } = &self.batches[slot % self.batches.len()];
-            (features.top(rows)?, self.feed.data.split(labels.view(), rows)?, SelectionOperand::All)
+            match features {
+                Features::F32(batch) => operands.input = Some(batch.top(rows)?),
+                Features::Bf16(batch) => operands.bf16_input = Some(batch.top(rows)?),
+            }
+            self.feed.data.split(labels.view(), rows)?
         };
         let cursor = cursor.map(Buffer::view);
-        Ok(Operands {
-            input: Some(input),
-            selection,
-            scoring: Some(Scoring { scorer: &self.scorer, labels, batch_rows, cursor }),
-            ..Operands::new(mlp, rows)
-        })
+        let scoring = Some(Scoring { scorer: &self.scorer, labels, batch_rows, cursor });
+        Ok(Operands { scoring, ..operands })
     }
 
     /// Queues the scoring of these rows of the data, in their order.

@@ -54,7 +54,10 @@ impl Label {
         let (node, name) = instruction.label();
         let backward = matches!(
             instruction,
-            Instruction::Backward(_) | Instruction::EncodeBackward { .. } | Instruction::Network(_)
+            Instruction::Backward(_)
+                | Instruction::Gradients(_)
+                | Instruction::EncodeBackward { .. }
+                | Instruction::Network(_)
         );
         Self { phase: if backward { Phase::Backward } else { Phase::Forward }, name, node }
     }

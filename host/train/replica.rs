@@ -156,6 +156,7 @@ impl Replica {
 
     /// Queues a segment of `launch`. One of several steps has just one segment.
     pub fn run(&mut self, segment: usize, launch: &Launch, profiler: &mut Profiler) -> Result<()> {
+        self.training.pass.refresh(&self.model.stream, &self.model.mlp)?;
         if launch.is_sampled {
             return self.queue(segment, launch, profiler);
         }

@@ -38,7 +38,8 @@ const MOST_REPEATS: u32 = 100;
 const CLEAR_WIN: f64 = 0.97;
 
 /// The shape, layout and precision of a matrix product. It displays as `f32 nt 100x1000x784`: the
-/// transposes of `a` and `b`, or `gradient` for a layer's weights, and then `m`, `n` and `k`.
+/// transposes of `a` and `b`, or `gradient` for layers' weights, and then `m`, `n` and `k`. Layers
+/// that share a launch count as one of the same area.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Product(Problem);
 

@@ -1,15 +1,18 @@
-//! A layer with at most 16 outputs, such as a classifier's last, in one kernel for each pass.
+//! A last layer with at most 16 outputs, its loss and its input's gradient, in one kernel.
 //!
-//! As tiles of a matrix product it would fill only a few multiprocessors. Here four neighbouring
-//! threads hold the four quads of a row of weights, and the arithmetic is always `f32`.
+//! As tiles of a matrix product it would fill only a few multiprocessors. Here a block takes one row
+//! of a short batch, or eight of a long one, which then share each load of the weights. A row's bits
+//! are the same either way, and the arithmetic is always `f32`.
 //!
 //! ```text
-//!            a block takes         its 64 groups of four threads take    and add up
-//! head       a row of the batch    the inputs in turn                    16 outputs
-//! backward   8 inputs              8 inputs by 8 rows of the batch       8 rows of the gradient
+//! 1. outputs    a group of four threads takes four inputs, and each thread a quad of their weights
+//! 2. loss       a warp takes a row, and leaves the loss's gradient in shared memory
+//! 3. gradient   as in 1, but the sums go across a group instead of across the groups
 //! ```
 
-use crate::epilogue::{Factor, Sink};
+use crate::Kernel;
+use crate::element::Element;
+use crate::epilogue::Store;
 use crate::loss;
 use crate::matrix::Matrix;
 
@@ -17,205 +20,227 @@ use crate::matrix::Matrix;
 pub const WIDTH: u32 = 16;
 /// The threads in a block.
 pub const THREADS: u32 = 256;
-/// The rows of weights that a block of the backward pass owns: a 32-byte sector of each input row.
-pub const OWNED: u32 = 8;
+/// The rows that a block takes of a long batch: one for each warp.
+pub const LONG_ROWS: u32 = THREADS / 32;
 
-/// `score.outputs = input * weights + bias + addend`, and then `score`, for a block a row and at least one.
+/// `outputs = input * weights + bias + addend`, then the loss, and then the input's gradient.
+/// The grid has at least one block.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Head {
+pub struct Head<T: Element<Real = f32>> {
     /// The layer's input.
-    pub input: Matrix<f32>,
-    /// An aligned row for each input, and one for the bias if there is one.
-    pub weights: Matrix<f32>,
+    pub input: Matrix<T>,
+    /// An aligned row of [`WIDTH`] for each input.
+    pub weights: Matrix<T>,
+    /// One row, or none.
+    pub bias: Matrix<f32>,
     /// Shaped as the outputs, or absent.
     pub addend: Matrix<f32>,
-    /// The outputs and their loss.
-    pub score: loss::Params,
+    /// Receives the layer's outputs.
+    pub outputs: Matrix<f32>,
+    /// What they are scored against.
+    pub objective: loss::Objective,
+    /// Receives the loss's gradient, unless it is absent.
+    pub gradient: Matrix<T>,
+    /// Takes `gradient * weightsᵀ`, unless its output is absent. Only its addend and factor apply.
+    pub input_gradient: Store<T>,
 }
 
-/// Both gradients of the layer, for a block to every [`OWNED`] rows of weights. A block reads its
-/// own weights before it changes them, and no others.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Backward {
-    /// The layer's input.
-    pub input: Matrix<f32>,
-    /// The loss's gradient with respect to the layer's pre-activations.
-    pub delta: Matrix<f32>,
-    /// An aligned row for each input, and one for the bias if there is one.
-    pub weights: Matrix<f32>,
-    /// Receives `(delta * weightsᵀ + addend) * slope`, unless it is absent.
-    pub input_gradient: Matrix<f32>,
-    /// Shaped as the input, or absent.
-    pub addend: Matrix<f32>,
-    /// The slope of the activation that made the input.
-    pub slope: Factor<f32>,
-    /// Where `[input, 1]ᵀ * delta` goes.
-    pub sink: Sink,
-}
+/// The kernels for one element: for a row a block, and for [`LONG_ROWS`].
+pub type Heads<T> = [Kernel<Head<T>>; 2];
 
 crate::kernels! {
     module "dense", sm 52;
 
-    /// The forward pass and the loss.
+    /// A row a block.
     #[launch_bounds(THREADS)]
-    pub kernel narrow_head(Head) = gpu::head;
-    /// The backward pass.
-    #[launch_bounds(THREADS)]
-    pub kernel narrow_backward(Backward) = gpu::backward;
+    pub kernel narrow_head(Head<f32>) = gpu::head;
+    /// [`LONG_ROWS`] a block.
+    #[launch_bounds(THREADS, 2)]
+    pub kernel narrow_head_long(Head<f32>) = gpu::head_long;
 }
 
 #[cfg(target_arch = "nvptx64")]
-mod gpu {
+pub(crate) mod gpu {
     use core::array::from_fn;
+    use core::cell::Cell;
 
-    use super::{Backward, Head, OWNED, THREADS, WIDTH};
+    use super::{Head, LONG_ROWS, THREADS, WIDTH};
     use crate::device::arithmetic::mul_add;
+    use crate::device::hint::rolled;
     use crate::device::warp::{WARP_SIZE, warp_shuffle_xor};
-    use crate::device::{shared_array, thread};
-    use crate::epilogue::{Epilogue, Sink, Store};
-    use crate::matrix::{Matrix, Quad, QuadAccess, add};
+    use crate::device::{Shared, shared_array, thread};
+    use crate::element::Convert;
+    use crate::epilogue::{Epilogue, Store};
+    use crate::loss::ScoredRow;
+    use crate::matrix::{Quad, QuadAccess};
 
     const WARPS: u32 = THREADS / WARP_SIZE;
-    const QUADS: u32 = WIDTH / 4;
+    /// The threads of a group, and the inputs that it takes at a time.
+    const GROUP: u32 = WIDTH / 4;
+
+    /// A lone row has too few loads to keep memory busy, so it fetches for four turns at once.
+    #[inline(always)]
+    pub unsafe fn head<T: Convert<Real = f32>>(p: Head<T>) {
+        // SAFETY: the launch's promise.
+        unsafe { run::<T, 1, 4>(p) }
+    }
 
     #[inline(always)]
-    pub unsafe fn head(p: Head) {
-        let row = thread::block_idx_x();
-        // SAFETY: the launch vouches for the operands, and the whole block takes one branch.
+    pub unsafe fn head_long<T: Convert<Real = f32>>(p: Head<T>) {
+        // SAFETY: the launch's promise.
+        unsafe { run::<T, { LONG_ROWS as usize }, 1>(p) }
+    }
+
+    #[inline(always)]
+    unsafe fn run<T: Convert<Real = f32>, const ROWS: usize, const TURNS: usize>(p: Head<T>) {
+        let partials = shared_array![f32; WARPS * WARPS * WIDTH];
+        let deltas = shared_array![f32; WARPS * WIDTH];
+        let (first, rank) = (thread::block_idx_x() * ROWS as u32, thread::thread_idx_x());
+        // SAFETY: the launch vouches for the operands, and the rows from `first` on are this block's.
+        // A barrier comes between the stores and the loads of each shared array.
         unsafe {
-            if row < p.input.rows {
-                forward_and_score(&p, row);
-            }
-            p.score.objective.advance_cursor();
-        }
-    }
-
-    /// # Safety
-    /// The whole block calls this, the operands are live, and `row` is the block's own.
-    #[inline(always)]
-    unsafe fn forward_and_score(p: &Head, row: u32) {
-        let partials = shared_array![f32; WARPS * WIDTH];
-        let rank = thread::thread_idx_x();
-        let col = rank % QUADS * 4;
-        // SAFETY: `sum_products` stays within the rows of the weights, which are whole quads.
-        let term = |i| unsafe { (input_or_one(p.input, row, i), p.weights.at(i, col).read_quad()) };
-        let mut sums = sum_products(rank / QUADS, p.weights.rows, THREADS / QUADS, term);
-        for lanes in [QUADS, 2 * QUADS, 4 * QUADS] {
-            sums = sums.map(|sum| sum + warp_shuffle_xor(sum, lanes));
-        }
-        if rank % WARP_SIZE < QUADS {
-            // SAFETY: each warp has a row of its own.
-            unsafe { partials.add(rank / WARP_SIZE * WIDTH + col).write_quad(sums) }
-        }
-        thread::sync_threads();
-        if rank < WARP_SIZE {
-            // SAFETY: every warp stored its row before the barrier. The first warp alone goes on,
-            // with an output for each lane.
-            unsafe {
-                let partial = |warp| partials.add(warp * WIDTH + rank % WIDTH).read();
-                let mut output = (1..WARPS).fold(partial(0), |sum, warp| sum + partial(warp));
-                if rank % WIDTH < p.addend.cols {
-                    output += p.addend.at(row, rank % WIDTH).read();
-                }
-                if rank < p.score.outputs.cols {
-                    p.score.outputs.at(row, rank).write(output);
-                }
-                p.score.score_row(row, |_| output);
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub unsafe fn backward(p: Backward) {
-        let partials = shared_array![Quad<f32>; THREADS];
-        let (first, rank) = (thread::block_idx_x() * OWNED, thread::thread_idx_x());
-        let (i, col) = (first + rank / QUADS % OWNED, rank % QUADS * 4);
-        // SAFETY: `sum_products` stays within the batch.
-        let term =
-            |row| unsafe { (input_or_one(p.input, row, i), p.delta.slot(row, col).read(0.0)) };
-        let rows = if matches!(p.sink, Sink::Discard) { 0 } else { p.delta.rows };
-        let sums = sum_products(rank / WARP_SIZE, rows, WARPS, term);
-        // SAFETY: each thread has a quad of its own, and the launch vouches for the operands.
-        unsafe {
-            partials.add(rank).write(sums);
-            input_gradient(&p, first);
-        }
-        thread::sync_threads();
-        if rank < WARP_SIZE {
-            // SAFETY: the barrier came after the sums were stored and the weights were read. The
-            // first warp has a lane for each quad that the block owns.
-            unsafe {
-                let partial = |warp| partials.add(warp * WARP_SIZE + rank).read();
-                let gradient = (1..WARPS).map(partial).fold(sums, add);
-                p.sink.take(i, col, gradient);
-            }
-        }
-    }
-
-    /// The columns of the input's gradient from `first` on, a quad to a thread.
-    ///
-    /// # Safety
-    /// The operands are live, and the block owns these rows of weights.
-    #[inline(always)]
-    unsafe fn input_gradient(p: &Backward, first: u32) {
-        const ACROSS: u32 = OWNED / 4;
-        let rank = thread::thread_idx_x();
-        let (i, out) = (first + rank % ACROSS * 4, p.input_gradient);
-        if i >= out.cols {
-            return;
-        }
-        let beta = if p.addend.rows > 0 { 1.0 } else { 0.0 };
-        let store = Store { beta, addend: p.addend, factor: p.slope, ..Store::plain(out) };
-        let step = (THREADS / ACROSS) as usize;
-        for row in thread::strided((rank / ACROSS) as usize, out.rows as usize, step) {
-            let mut sums = [0.0; 4];
-            for col in (0..QUADS).map(|quad| 4 * quad) {
-                // SAFETY: the caller's promise; a row of weights past the last input is not read.
-                let (delta, weights) = unsafe {
-                    let weights = |j: u32| p.weights.at((i + j).min(out.cols - 1), col).read_quad();
-                    (p.delta.slot(row as u32, col).read(0.0), [0, 1, 2, 3].map(weights))
+            sum_outputs::<T, ROWS, TURNS>(&p, first, partials);
+            thread::sync_threads();
+            let warp = rank / WARP_SIZE;
+            if warp < ROWS as u32 {
+                let delta = match first + warp {
+                    row if row < p.input.rows => score(&p, row, partials.add(warp * WARPS * WIDTH)),
+                    _ => 0.0,
                 };
-                sums = from_fn(|j| {
-                    (0..4).fold(sums[j], |sum, o| mul_add(delta[o], weights[j][o], sum))
-                });
+                if rank % WARP_SIZE < WIDTH {
+                    deltas.add(warp * WIDTH + rank % WARP_SIZE).write(delta);
+                }
             }
-            // SAFETY: the quad is this thread's.
-            unsafe { store.take(row as u32, i, sums) }
+            p.objective.advance_cursor();
+            thread::sync_threads();
+            if rank < ROWS as u32 * GROUP {
+                let slot = p.gradient.slot(first + rank / GROUP, rank % GROUP * 4);
+                T::store(slot, deltas.add(4 * rank).read_quad());
+            }
+            input_gradient::<T, ROWS>(&p, first, deltas);
         }
     }
 
-    /// An element of `[input, 1]`.
+    /// This thread's quad of the four rows of weights from `input` on. Those past the last are zeros.
     ///
     /// # Safety
-    /// `input` is readable, and has this row.
+    /// The weights are readable.
     #[inline(always)]
-    unsafe fn input_or_one(input: Matrix<f32>, row: u32, col: u32) -> f32 {
-        // SAFETY: the element is inside the matrix.
-        if col < input.cols { unsafe { input.at(row, col).read() } } else { 1.0 }
+    unsafe fn load_weights<T: Convert<Real = f32>>(p: &Head<T>, input: u32) -> [T::Loaded; 4] {
+        let col = thread::thread_idx_x() % GROUP * 4;
+        // SAFETY: the rows of weights are whole, aligned quads.
+        from_fn(|next| unsafe { T::load_whole(p.weights.slot(input + next as u32, col)) })
     }
 
-    /// The sum of `x * quad` over `term(first)`, `term(first + step)`, ... below `end`. Terms are
-    /// fetched in batches, so that their waits for memory overlap.
+    /// The first of each four inputs that this thread's group takes, as far as any in its warp has
+    /// one, in steps of `turns` times the block's share.
     #[inline(always)]
-    fn sum_products(
+    fn inputs_of_group(inputs: u32, turns: usize) -> impl Iterator<Item = u32> {
+        let first = (thread::thread_idx_x() / GROUP * GROUP) as usize;
+        let end = inputs.next_multiple_of(WARP_SIZE) as usize;
+        thread::strided(first, end, turns * THREADS as usize).map(|input| input as u32)
+    }
+
+    /// Leaves in `partials` each row's sums from each warp.
+    ///
+    /// # Safety
+    /// The whole block calls this, the operands are live, and no thread is reading `partials`.
+    #[inline(always)]
+    unsafe fn sum_outputs<T: Convert<Real = f32>, const ROWS: usize, const TURNS: usize>(
+        p: &Head<T>,
         first: u32,
-        end: u32,
-        step: u32,
-        term: impl Fn(u32) -> (f32, Quad<f32>),
-    ) -> Quad<f32> {
-        const BATCH: usize = 8;
-        let mut sums = [0.0; 4];
-        for start in thread::strided(first as usize, end as usize, BATCH * step as usize) {
-            let terms: [_; BATCH] = from_fn(|turn| match start as u32 + turn as u32 * step {
-                index if index < end => term(index),
-                _ => (0.0, [0.0; 4]),
+        partials: Shared<f32>,
+    ) {
+        let mut sums = [[0.0; 4]; ROWS];
+        for start in inputs_of_group(p.input.cols, TURNS) {
+            // SAFETY: the operands are readable, and read as zeros past their edges.
+            let loaded: [_; TURNS] = from_fn(|turn| unsafe {
+                let input = start + turn as u32 * THREADS;
+                let values = |row: usize| T::load(p.input.slot(first + row as u32, input));
+                (load_weights(p, input), from_fn::<_, ROWS, _>(values))
             });
-            for (x, quad) in terms {
-                sums = from_fn(|i| mul_add(x, quad[i], sums[i]));
+            for (weights, values) in &loaded {
+                let weights = weights.map(T::widen);
+                for (sums, &x) in sums.iter_mut().zip(values) {
+                    let x = T::widen(x);
+                    *sums =
+                        from_fn(|o| (0..4).fold(sums[o], |s, i| mul_add(x[i], weights[i][o], s)));
+                }
             }
         }
-        sums
+        let (warp, lane) = (thread::thread_idx_x() / WARP_SIZE, thread::thread_idx_x() % WARP_SIZE);
+        if warp * WARP_SIZE < p.input.cols {
+            for lanes in [GROUP, 2 * GROUP, 4 * GROUP] {
+                for sum in sums.as_flattened_mut() {
+                    *sum += warp_shuffle_xor(*sum, lanes);
+                }
+            }
+        }
+        if lane < GROUP {
+            for (row, &quad) in (0..).zip(&sums) {
+                // SAFETY: each warp has a place of its own for each row.
+                unsafe { partials.add((row * WARPS + warp) * WIDTH + 4 * lane).write_quad(quad) }
+            }
+        }
+    }
+
+    /// Adds up a row's `partials`, with an output for each lane, and gives the loss's gradient there.
+    ///
+    /// # Safety
+    /// The operands are live, and one whole warp makes this call for the row.
+    #[inline(always)]
+    unsafe fn score<T: Convert<Real = f32>>(p: &Head<T>, row: u32, partials: Shared<f32>) -> f32 {
+        let (col, delta) = (thread::thread_idx_x() % WARP_SIZE, Cell::new(0.0));
+        // SAFETY: the caller's promise. Each element is inside its matrix.
+        unsafe {
+            let bias = if col < p.bias.cols { p.bias.at(0, col).read() } else { 0.0 };
+            let addend = if col < p.addend.cols { p.addend.at(row, col).read() } else { 0.0 };
+            let partial = |warp| partials.add(warp * WIDTH + col % WIDTH).read();
+            let output =
+                (1..WARPS).fold(partial(0), |sum, warp| sum + partial(warp)) + bias + addend;
+            if col < p.outputs.cols {
+                p.outputs.at(row, col).write(output);
+            }
+            let scored = ScoredRow { row, source: row, width: p.outputs.cols, is_padding: false };
+            p.objective.score::<WARP_SIZE>(scored, |_| output, |_, gradient| delta.set(gradient));
+        }
+        delta.get()
+    }
+
+    /// Of four rows at a time, each thread of a group stores one.
+    ///
+    /// # Safety
+    /// The whole block calls this, the operands are live, and `deltas` has the block's rows.
+    #[inline(always)]
+    unsafe fn input_gradient<T: Convert<Real = f32>, const ROWS: usize>(
+        p: &Head<T>,
+        first: u32,
+        deltas: Shared<f32>,
+    ) {
+        let Store { out, beta, addend, factor, .. } = p.input_gradient;
+        let store = Store { beta, addend, factor, ..Store::plain(out) };
+        let (member, together) = (thread::thread_idx_x() % GROUP, GROUP.min(ROWS as u32));
+        for input in inputs_of_group(out.cols, 1) {
+            // SAFETY: the caller's promise.
+            let weights = unsafe { load_weights(p, input) }.map(T::widen);
+            for top in rolled(ROWS as u32 / together).map(|turn| turn * together) {
+                let mut own: Quad<f32> = [0.0; 4];
+                for row in 0..together {
+                    // SAFETY: the caller's promise.
+                    let delta = unsafe { deltas.add((top + row) * WIDTH + 4 * member).read_quad() };
+                    let sums = weights.map(|weights| {
+                        let sum = (0..4).fold(0.0, |sum, o| mul_add(delta[o], weights[o], sum));
+                        let pair = sum + warp_shuffle_xor(sum, 1);
+                        pair + warp_shuffle_xor(pair, 2)
+                    });
+                    own = if member == row { sums } else { own };
+                }
+                if member < together {
+                    // SAFETY: the quad is this thread's.
+                    unsafe { store.take(first + top + member, input, own) }
+                }
+            }
+        }
     }
 }

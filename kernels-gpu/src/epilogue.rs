@@ -6,34 +6,35 @@
 use warpmill_formulas::{Activation, Dropout, Real, Rule, Step, TensorRule};
 
 use crate::Global;
+use crate::element::Element;
 use crate::matrix::Matrix;
 
 /// `out = activation(alpha * sum + beta * addend + bias) * factor`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Store<T> {
+pub struct Store<T: Element> {
     /// The result.
     pub out: Matrix<T>,
     /// The factor on the sums.
-    pub alpha: T,
+    pub alpha: T::Real,
     /// The factor on the addend. With zero, that is not read.
-    pub beta: T,
+    pub beta: T::Real,
     /// Shaped as `out`, which it may be.
-    pub addend: Matrix<T>,
+    pub addend: Matrix<T::Real>,
     /// One row, or none.
-    pub bias: Matrix<T>,
+    pub bias: Matrix<T::Real>,
     /// The function applied next.
     pub activation: Activation,
     /// What its values are multiplied by.
     pub factor: Factor<T>,
     /// Receives the activation's slope times the factor, unless it is absent.
-    pub slope: Matrix<T>,
+    pub slope: Matrix<T::Real>,
 }
 
 /// The last stage of a [`Store`].
 #[repr(C, u32)]
 #[derive(Clone, Copy, Debug)]
-pub enum Factor<T> {
+pub enum Factor<T: Element> {
     /// One.
     One,
     /// The dropout mask of a step.
@@ -41,16 +42,16 @@ pub enum Factor<T> {
     /// The slope of an activation whose values are in the matrix.
     SlopeAt(Activation, Matrix<T>),
     /// The elements of the matrix.
-    Stored(Matrix<T>),
+    Stored(Matrix<T::Real>),
 }
 
-impl<T: Real> Store<T> {
+impl<T: Element> Store<T> {
     /// `out = sum`.
     pub const fn plain(out: Matrix<T>) -> Self {
         Self {
             out,
-            alpha: T::ONE,
-            beta: T::ZERO,
+            alpha: Real::ONE,
+            beta: Real::ZERO,
             addend: Matrix::NONE,
             bias: Matrix::NONE,
             activation: Activation::Identity,
@@ -60,9 +61,9 @@ impl<T: Real> Store<T> {
     }
 
     /// The same, with `addend` added to the sums if there is one.
-    pub const fn plus(self, addend: Option<Matrix<T>>) -> Self {
+    pub const fn plus(self, addend: Option<Matrix<T::Real>>) -> Self {
         match addend {
-            Some(addend) => Self { beta: T::ONE, addend, ..self },
+            Some(addend) => Self { beta: Real::ONE, addend, ..self },
             None => self,
         }
     }
@@ -124,7 +125,7 @@ pub struct StepSource {
 
 #[cfg(target_arch = "nvptx64")]
 #[allow(unused_imports, reason = "not every module has an epilogue")]
-pub(crate) use gpu::{Epilogue, activate};
+pub(crate) use gpu::{Epilogue, State, activate};
 
 #[cfg(target_arch = "nvptx64")]
 mod gpu {
@@ -136,7 +137,11 @@ mod gpu {
     use crate::Global;
     use crate::device::arithmetic::{quick_divide, quick_sqrt};
     use crate::device::hint::rolled;
+    use crate::element::Convert;
     use crate::matrix::{Quad, QuadAccess, Slot, add};
+
+    /// A quad of weights, and the same quad of each moment.
+    pub(crate) type State = [Quad<f32>; 3];
 
     pub(crate) trait Epilogue<T>: Copy {
         /// Takes the sums of `row` from `col` on. Those outside the output are dropped.
@@ -153,7 +158,7 @@ mod gpu {
         }
     }
 
-    impl<T: Real> Epilogue<T> for Store<T> {
+    impl<T: Real, E: Convert<Real = T>> Epilogue<T> for Store<E> {
         #[inline(always)]
         fn shifted(self, elements: usize) -> Self {
             Self { out: self.out.shifted(elements), addend: self.addend.shifted(elements), ..self }
@@ -169,7 +174,7 @@ mod gpu {
             unsafe {
                 let addend = match self.beta == T::ZERO {
                     true => [T::ZERO; 4],
-                    false => Slot { start: self.addend.at(row, col), ..out }.read(T::ZERO),
+                    false => Slot { start: self.addend.at(row, col), room: out.room }.read(T::ZERO),
                 };
                 let bias = self.bias.slot(0, col).read(T::ZERO);
                 let x = from_fn(|i| self.alpha * sums[i] + self.beta * addend[i] + bias[i]);
@@ -178,7 +183,8 @@ mod gpu {
         }
     }
 
-    impl<T: Real> Store<T> {
+    #[expect(private_bounds, reason = "its methods are private too")]
+    impl<T: Real, E: Convert<Real = T>> Store<E> {
         /// The stages from the activation on, for a kernel that makes its own pre-activations.
         ///
         /// # Safety
@@ -193,7 +199,7 @@ mod gpu {
             unsafe {
                 let factor = self.factor.at(row, col);
                 let (y, slope) = activate(self.activation, x);
-                out.write(from_fn(|i| y[i] * factor[i]));
+                E::store(out, from_fn(|i| y[i] * factor[i]));
                 if !T::DOUBLE && self.slope.rows > 0 {
                     self.slope.slot(row, col).write(from_fn(|i| slope[i] * factor[i]));
                 }
@@ -219,31 +225,33 @@ mod gpu {
         }
     }
 
-    impl<T: Real> Factor<T> {
+    #[expect(private_bounds, reason = "its methods are private too")]
+    impl<T: Real, E: Convert<Real = T>> Factor<E> {
         /// # Safety
         /// Its operands are live, and nothing is writing them.
         #[inline(always)]
         unsafe fn at(self, row: u32, col: u32) -> Quad<T> {
-            let (activation, matrix) = match self {
+            match self {
                 // Networks are `f32`.
-                _ if T::DOUBLE => return [T::ONE; 4],
-                Self::One => return [T::ONE; 4],
+                _ if T::DOUBLE => [T::ONE; 4],
+                Self::One => [T::ONE; 4],
                 Self::Dropout(dropout, step) => {
                     // SAFETY: the caller's promise.
                     let mask = dropout.row(unsafe { step.read() }.seed, row);
-                    return from_fn(|i| T::of(mask.factor(col + i as u32).into()));
+                    from_fn(|i| T::of(mask.factor(col + i as u32).into()))
                 }
-                Self::SlopeAt(activation, outputs) => (Some(activation), outputs),
-                Self::Stored(slopes) => (None, slopes),
-            };
-            // SAFETY: the caller's promise.
-            let quad = unsafe { matrix.slot(row, col).read(T::ZERO) };
-            let slopes = |activation: Activation| quad.map(|y| activation.slope_from_output(y));
-            match activation {
-                None => quad,
-                // The usual case needs no branch for each element.
-                Some(Activation::Relu) => slopes(Activation::Relu),
-                Some(other) => slopes(other),
+                Self::SlopeAt(activation, outputs) => {
+                    // SAFETY: the caller's promise.
+                    let quad = E::widen(unsafe { E::load(outputs.slot(row, col)) });
+                    let slopes = |of: Activation| quad.map(|y| of.slope_from_output(y));
+                    match activation {
+                        // The usual case needs no branch for each element.
+                        Activation::Relu => slopes(Activation::Relu),
+                        other => slopes(other),
+                    }
+                }
+                // SAFETY: the caller's promise.
+                Self::Stored(slopes) => unsafe { slopes.slot(row, col).read(T::ZERO) },
             }
         }
     }
@@ -333,27 +341,59 @@ mod gpu {
             gradient: Quad<f32>,
             skipped: Quad<bool>,
         ) {
-            let tensor = self.tensor(is_bias);
-            if tensor.frozen | (skipped[0] & skipped[1] & skipped[2] & skipped[3]) {
+            if self.tensor(is_bias).frozen | (skipped[0] & skipped[1] & skipped[2] & skipped[3]) {
                 return;
             }
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.apply_to(self.fetch(index, room), index, room, is_bias, gradient, skipped)
+            };
+        }
+
+        /// Starts to load what an update reads, so that a kernel can do other work meanwhile.
+        ///
+        /// # Safety
+        /// As for [`Self::apply`].
+        #[inline(always)]
+        pub(crate) unsafe fn fetch(&self, index: usize, room: Option<i32>) -> State {
+            // SAFETY: the caller's promise, which covers the moments that the rule keeps.
+            let read = |array: Global<f32>| unsafe {
+                match room {
+                    None => array.add(index).read_quad(),
+                    Some(room) => Slot { start: array.add(index), room }.read(0.0),
+                }
+            };
+            let kept = self.rule.kind.moments();
+            let moment = |m: usize| if m < kept { read(self.moments[m]) } else { [0.0; 4] };
+            [read(self.weights.data), moment(0), moment(1)]
+        }
+
+        /// The rest of [`Self::apply_unless`], for a tensor that is not frozen. Gives the new weights.
+        ///
+        /// # Safety
+        /// As for [`Self::apply`].
+        #[inline(always)]
+        pub(crate) unsafe fn apply_to(
+            &self,
+            [old, old_moments @ ..]: State,
+            index: usize,
+            room: Option<i32>,
+            is_bias: bool,
+            gradient: Quad<f32>,
+            skipped: Quad<bool>,
+        ) -> Quad<f32> {
+            let tensor = self.tensor(is_bias);
             let keep = |old: Quad<f32>, new: Quad<f32>| {
                 from_fn(|i| if skipped[i] { old[i] } else { new[i] })
             };
             let (weights, kept) = (self.weights.data, self.rule.kind.moments());
             // SAFETY: the caller's promise, which covers the moments that the rule keeps.
             unsafe {
-                let read = |array: Global<f32>| match room {
-                    None => array.add(index).read_quad(),
-                    Some(room) => Slot { start: array.add(index), room }.read(0.0),
-                };
                 let write = |array: Global<f32>, quad| match room {
                     None => array.add(index).write_quad(quad),
                     Some(room) => Slot { start: array.add(index), room }.write(quad),
                 };
-                let old = read(weights);
-                let old_moments @ [mut first, mut second] =
-                    from_fn(|m| if m < kept { read(self.moments[m]) } else { [0.0; 4] });
+                let [mut first, mut second] = old_moments;
                 let (rule, step) = tensor.adjust(self.rule, self.step.read());
                 let (moments, terms) = ([&mut first, &mut second], [old, gradient]);
                 // One branch for the quad, not one for each element.
@@ -369,6 +409,7 @@ mod gpu {
                         write(self.moments[m], keep(old_moments[m], moment));
                     }
                 }
+                keep(old, new)
             }
         }
 

@@ -1,6 +1,7 @@
 //! Gathering rows: a batch from a data set on the device, or those that a caller's indices name.
 //!
-//! A row has a power of two of threads, which take a quad at a time. Bytes become `f32` on the way.
+//! A row has a power of two of threads, which take a quad at a time. Bytes become `f32` on the way,
+//! and a batch may be rounded to bf16.
 
 use warpmill_formulas::Step;
 
@@ -14,13 +15,13 @@ pub const THREADS: u32 = 256;
 /// Row `r` of `batch` becomes row `order[first + r]` of `features`, and likewise the targets.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct Params<T> {
+pub struct Params<T, B = f32> {
     /// The data set's inputs.
     pub features: Matrix<T>,
     /// The factor on each of them.
     pub scale: f32,
     /// The batch's inputs.
-    pub batch: Matrix<f32>,
+    pub batch: Matrix<B>,
     /// The data set's targets, or none.
     pub targets: Matrix<u32>,
     /// The batch's targets, or none.
@@ -71,7 +72,7 @@ crate::kernels! {
 }
 
 #[cfg(target_arch = "nvptx64")]
-mod gpu {
+pub(crate) mod gpu {
     use core::mem::offset_of;
 
     use warpmill_formulas::Step;
@@ -79,10 +80,11 @@ mod gpu {
 
     use super::{Params, RowParams, THREADS};
     use crate::device::thread;
-    use crate::matrix::Matrix;
+    use crate::element::Convert;
+    use crate::matrix::{Matrix, Quad, Slot};
 
     #[inline(always)]
-    pub unsafe fn gather<T: Copy + Default + Into<f32>>(p: Params<T>) {
+    pub unsafe fn gather<T: Copy + Default + Into<f32>, B: Convert<Real = f32>>(p: Params<T, B>) {
         let (block, rank) = (thread::block_idx_x(), thread::thread_idx_x());
         let mut first = p.first_row;
         if !p.cursor.is_null() {
@@ -114,10 +116,11 @@ mod gpu {
                 p.order.add(turn).read()
             };
             let rows = Rows { source, row, rank: rank & (group - 1), group };
-            rows.copy(p.features, p.batch, T::default(), |value| value.into() * p.scale);
+            let scaled = |quad: Quad<T>| quad.map(|value| value.into() * p.scale);
+            rows.copy(p.features, p.batch, T::default(), |to, quad| B::store(to, scaled(quad)));
             // Counted from the other end, the targets go to threads that may have had nothing to do.
             let rows = Rows { rank: group - 1 - rows.rank, ..rows };
-            rows.copy(p.targets, p.batch_targets, 0, |word| word);
+            rows.copy(p.targets, p.batch_targets, 0, |to, words| to.write(words));
         }
     }
 
@@ -141,7 +144,8 @@ mod gpu {
             if source == p.table.rows && rank == 0 {
                 p.indices.reject(row as usize, index, p.table.rows, false);
             }
-            Rows { source, row, rank, group }.copy(p.table, p.out, NAN, |word| word);
+            Rows { source, row, rank, group }
+                .copy(p.table, p.out, NAN, |to, words| to.write(words));
         }
     }
 
@@ -162,14 +166,14 @@ mod gpu {
             from: Matrix<A>,
             to: Matrix<B>,
             padding: A,
-            convert: impl Fn(A) -> B,
+            store: impl Fn(Slot<B>, Quad<A>),
         ) {
             let (first, step) = (4 * self.rank as usize, 4 * self.group as usize);
             for col in thread::strided(first, to.cols as usize, step) {
                 // SAFETY: the caller's promise.
                 unsafe {
                     let quad = from.slot(self.source, col as u32).read(padding);
-                    to.slot(self.row, col as u32).write(quad.map(&convert));
+                    store(to.slot(self.row, col as u32), quad);
                 }
             }
         }

@@ -9,8 +9,10 @@
 
 #[cfg(any(target_arch = "nvptx64", doc))]
 pub mod device;
+pub mod element;
 pub mod epilogue;
 mod global;
+pub mod group;
 mod kernel;
 #[doc(hidden)]
 pub mod map;
@@ -18,6 +20,8 @@ pub mod matrix;
 mod signature;
 mod vectorize;
 
+#[cfg(any(not(ptx_module), ptx_module = "bf16"))]
+pub mod bf16;
 #[cfg(any(
     not(ptx_module),
     ptx_module = "column_sums",
@@ -25,7 +29,7 @@ mod vectorize;
     ptx_module = "scale_add"
 ))]
 pub mod column_sums;
-#[cfg(any(not(ptx_module), ptx_module = "dense"))]
+#[cfg(any(not(ptx_module), ptx_module = "dense", ptx_module = "bf16"))]
 pub mod dense;
 #[cfg(any(not(ptx_module), ptx_module = "elementwise"))]
 pub mod elementwise;
@@ -38,7 +42,7 @@ pub mod elementwise;
     ptx_module = "network_sums",
 ))]
 pub mod encoding;
-#[cfg(any(not(ptx_module), ptx_module = "gather"))]
+#[cfg(any(not(ptx_module), ptx_module = "gather", ptx_module = "bf16"))]
 pub mod gather;
 #[cfg(any(
     not(ptx_module),
@@ -50,12 +54,17 @@ pub mod gather;
     ptx_module = "mma_small",
     ptx_module = "mma_medium",
     ptx_module = "mma_large",
+    ptx_module = "bf16_small",
+    ptx_module = "bf16_medium",
+    ptx_module = "bf16_large",
+    ptx_module = "bf16",
 ))]
 pub mod gemm;
 #[cfg(any(not(ptx_module), ptx_module = "gemv"))]
 pub mod gemv;
 #[cfg(any(
     not(ptx_module),
+    ptx_module = "bf16",
     ptx_module = "encoding",
     ptx_module = "gather",
     ptx_module = "network_f32",
@@ -71,6 +80,7 @@ pub mod layer_norm;
     not(ptx_module),
     ptx_module = "loss",
     ptx_module = "dense",
+    ptx_module = "bf16",
     ptx_module = "network_f32",
     ptx_module = "network_tf32",
     ptx_module = "network_bf16",
@@ -116,11 +126,15 @@ pub use warpmill_formulas::math;
 #[cfg(not(ptx_module))]
 #[rustfmt::skip]
 pub const MODULES: &[Module] = &[
+    bf16::MODULE,
     column_sums::MODULE,
     dense::MODULE,
     elementwise::MODULE,
     encoding::MODULE,
     gather::MODULE,
+    gemm::bf16_large::MODULE,
+    gemm::bf16_medium::MODULE,
+    gemm::bf16_small::MODULE,
     gemm::double::MODULE,
     gemm::finish::MODULE,
     gemm::large::MODULE,

@@ -79,7 +79,7 @@ crate::kernels! {
 }
 
 #[cfg(target_arch = "nvptx64")]
-#[allow(unused_imports, reason = "only whole networks use it")]
+#[allow(unused_imports, reason = "only heads and whole networks use it")]
 pub(crate) use gpu::ScoredRow;
 
 #[cfg(target_arch = "nvptx64")]

@@ -3,15 +3,16 @@
 use warpmill::ops::Gemm;
 use warpmill::selftest::parts::GemmCase;
 use warpmill::sim::Machine;
-use warpmill::{Engine, ErrorKind, Precision, Stream};
+use warpmill::{Activation, Engine, ErrorKind, LayerWeights, Mlp, Precision, Sgd, Stream};
 
 use crate::gemm::{TRANSPOSES, check_both_types, random_case};
-use crate::harness::{A100, GTX1080, On, Outcome, Skipped, Suite, Target, card, simulate};
+use crate::harness::{A100, GTX1080, H100, On, Outcome, Skipped, Suite, Target, card, simulate};
 
 pub fn register(suite: &mut Suite) {
     let targets = &[GTX1080, A100, Target::Gpu];
     suite.on(targets, awkward_shapes_and_options);
     suite.on(targets, a_graph_can_hold_a_streams_first_product);
+    suite.on(&[H100, Target::Gpu], a_wide_layer_makes_three_products);
     suite.once(precision_reaches_cublas_and_streams_do_not_share_a_workspace);
     suite.once(without_cublas_only_asking_for_it_fails);
     suite.once(each_call_fails_in_turn);
@@ -67,6 +68,27 @@ fn a_graph_can_hold_a_streams_first_product(on @ On { stream, .. }: &On) -> Outc
     stream.replay(&graph)?;
     stream.replay(&graph)?;
     assert_eq!(stream.download(&c)?, [14.0, 20.0, 30.0, 44.0]);
+    Ok(())
+}
+
+/// The smallest square layer that the rule gives to cuBLAS. Every sum is exact.
+fn a_wide_layer_makes_three_products(on @ On { stream, .. }: &On) -> Outcome {
+    const SIDE: usize = 1024;
+    require_cublas(on)?;
+    let mut mlp = Mlp::builder(SIDE).dense(SIDE, Activation::Identity).build(stream)?;
+    let layer =
+        |weight, bias| LayerWeights { weight: vec![weight; SIDE * SIDE], bias: vec![bias; SIDE] };
+    mlp.write_layer(stream, 0, &layer(1.0, 5.0))?;
+    let [x, dy] = [2.0, 3.0].map(|value| stream.upload(&vec![value; SIDE * SIDE]));
+    let (mut y, mut dx) = (stream.zeros(SIDE * SIDE)?, stream.zeros(SIDE * SIDE)?);
+    mlp.forward(stream, &x?, &mut y)?;
+    Sgd::new(1.0 / SIDE as f64).backward_step_to_input(stream, &mut mlp, &dy?, &mut dx)?;
+    assert!(stream.download(&y)?.iter().all(|&sum| sum == 2053.0));
+    assert!(stream.download(&dx)?.iter().all(|&sum| sum == 3072.0));
+    assert!(mlp.read_layer(stream, 0)? == layer(-5.0, 2.0));
+    if let Some(machine) = on.machine() {
+        assert_eq!(machine.counters().cublas_products, 3);
+    }
     Ok(())
 }
 

@@ -49,7 +49,7 @@ fn an_empty_batch_has_zero_gradients(on: &On) -> Outcome {
     Ok(())
 }
 
-/// Inference takes these rows in parts, and a card splits the long sums and leaves its narrow kernels.
+/// Inference takes these rows in parts, and a card splits the long sums.
 fn batches_and_layers_past_every_block(on: &On) -> Outcome {
     check(on, &NetworkCase::new(2051, &[3, 18, 2], Activation::Tanh));
     check(

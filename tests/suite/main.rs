@@ -3,6 +3,7 @@
 //! A test is named `family::body::device`, so `cargo test --test suite h100` picks a device and
 //! `cargo test --test suite gemm::` a family.
 
+mod bf16;
 mod cache;
 mod cpu;
 mod cublas;
@@ -55,6 +56,7 @@ mod workloads;
 
 fn main() -> std::process::ExitCode {
     let mut suite = harness::Suite::default();
+    bf16::register(&mut suite);
     cache::register(&mut suite);
     cpu::register(&mut suite);
     cublas::register(&mut suite);

@@ -150,6 +150,7 @@ fn replays_count_steps_draw_masks_and_follow_the_rate(On { stream, .. }: &On) ->
 fn a_replayed_step_is_one_launch(on: &On) -> Outcome {
     let (stream, machine) = (&on.stream, on.machine().ok_or("no simulator")?);
     let mut mlp = Mlp::builder(3).dense(20, Relu).dropout(0.1).dense(2, Identity).build(stream)?;
+    mlp.force_layer_path();
     let ([x, y], mut adam, mut scorer) =
         (batch(stream, 0)?, Adam::default(), Scorer::new(Loss::Mse));
     let step = || adam.train_step(stream, &mut mlp, &mut scorer, Batch::new(&x, &y));
@@ -162,8 +163,8 @@ fn a_replayed_step_is_one_launch(on: &On) -> Outcome {
     assert_eq!((calls.graph_launches, calls.launches), (1, 0));
     assert_eq!((calls.allocations, calls.host_synchronizations, calls.bytes_to_device), (0, 0, 0));
     stream.synchronize()?;
-    // The counters, two layers forward with the loss, and two backward with their updates.
-    assert_eq!(machine.counters().kernel_runs(), 5);
+    // The counters, the first layer, the head, and both layers' gradients and updates.
+    assert_eq!(machine.counters().kernel_runs(), 4);
     Ok(())
 }
 

@@ -23,7 +23,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// In a step, with the gather.
-const MNIST_KERNELS: u64 = 8;
+const MNIST_KERNELS: u64 = 6;
 
 fn mnist_job(stream: &Stream, values: Vec<u8>) -> warpmill::Result<Session> {
     let classes = Targets::Classes((0..values.len() as u32 / 784).map(|row| row % 10).collect());

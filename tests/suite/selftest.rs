@@ -8,7 +8,7 @@ use crate::harness::{
 };
 
 /// Each module that ships: its name, its oldest architecture and its PTX.
-const MODULES: &[(&str, u32, &str)] = include!(concat!(env!("OUT_DIR"), "/ptx_modules.rs"));
+pub const MODULES: &[(&str, u32, &str)] = include!(concat!(env!("OUT_DIR"), "/ptx_modules.rs"));
 
 pub fn register(suite: &mut Suite) {
     suite.on(&[H100], passes_and_runs_every_kernel_that_ships);

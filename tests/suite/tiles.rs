@@ -1,30 +1,56 @@
 //! How well the GPU's tiled products use a card, by the simulator's counters.
 
-use warpmill::sim::Simulator;
+use warpmill::sim::{Counters, Simulator};
 use warpmill::{
-    Activation, Adam, Dataset, Device, Engine, Features, Loss, Mlp, Precision, Targets, Trainer,
-    ops, tune,
+    Activation, Adam, Batch, Dataset, Device, Engine, Features, Loss, Mlp, Precision, Scorer, Sgd,
+    Targets, Trainer, ops, tune,
 };
 
 use crate::harness::{Outcome, Suite};
+use crate::selftest::MODULES;
 
 pub fn register(suite: &mut Suite) {
     suite.once(an_f32_mnist_step_fills_an_h100);
-    suite.once(a_tf32_mnist_step_fills_an_h100);
+    suite.once(a_bf16_mnist_step_loads_half_of_what_tf32_does);
+    suite.once(a_bias_adds_no_product);
+    suite.once(a_long_batch_has_a_fused_head);
     suite.once(no_tile_wastes_a_sector_or_a_bank);
     suite.once(a_long_sum_is_split_over_the_card);
+    suite.once(tuning_runs_every_bf16_tile_of_a_step);
     suite.once(tuning_a_simulated_card_changes_and_stores_nothing);
 }
 
 fn an_f32_mnist_step_fills_an_h100() -> Outcome {
-    mnist_step_fills_an_h100(Precision::F32, "gemm")
+    mnist_step_fills_an_h100(Precision::F32, "gemm").map(drop)
 }
 
-fn a_tf32_mnist_step_fills_an_h100() -> Outcome {
-    mnist_step_fills_an_h100(Precision::Tf32, "mma")
+fn a_bf16_mnist_step_loads_half_of_what_tf32_does() -> Outcome {
+    /// The weights and Adam's two moments, which are `f32` at every precision.
+    const STATE: u64 = 3 * 4 * (785 * 1008 + 1001 * 1008 + 1001 * 16);
+    let tf32 = mnist_step_fills_an_h100(Precision::Tf32, "mma")?;
+    let bf16 = mnist_step_fills_an_h100(Precision::Bf16, "bf16")?;
+    let [whole, half] = [&tf32, &bf16].map(factor_bytes);
+    assert!(half > 0 && 2 * half <= whole, "{half} bytes of factors, against {whole}");
+    // The rest is the batch, the biases, the loss's operands, and sectors that are partly used.
+    let [all, less] = [tf32, bf16].map(|step| 32 * step.traffic().loads.requested - STATE);
+    assert!(100 * less <= 51 * all, "{less} bytes of sectors, against {all}");
+    Ok(())
 }
 
-fn mnist_step_fills_an_h100(precision: Precision, family: &str) -> Outcome {
+/// What tensor cores' products read of their factors: they alone copy asynchronously.
+fn factor_bytes(step: &Counters) -> u64 {
+    let of_kernel = |(name, kernel): (&String, &warpmill::sim::KernelRuns)| {
+        let module = MODULES.iter().find(|(.., ptx)| ptx.contains(&format!(".entry {name}(")));
+        let lines = module.into_iter().flat_map(|(.., ptx)| ptx.lines()).zip(1..);
+        let copies = lines.filter(|(line, _)| line.contains("cp.async"));
+        let traffic = copies.filter_map(|(_, number)| kernel.work.lines.get(&number));
+        traffic.map(|traffic| traffic.loads.bytes_used).sum::<u64>()
+    };
+    step.kernels.iter().map(of_kernel).sum()
+}
+
+/// Gives the step's counters.
+fn mnist_step_fills_an_h100(precision: Precision, family: &str) -> Outcome<Counters> {
     let simulator = Simulator::new(["h100"])?;
     let mlp = Mlp::builder(784).dense(1000, Activation::Relu).dense(1000, Activation::Relu);
     let mlp = mlp.dense(10, Activation::Identity).build(&simulator.device(0)?.stream()?)?;
@@ -34,9 +60,12 @@ fn mnist_step_fills_an_h100(precision: Precision, family: &str) -> Outcome {
     let trainer = Trainer::new(mlp, Adam::default(), Loss::CrossEntropy).precision(precision);
     trainer.epochs(1).fit(&data, |_| {})?;
 
-    let kernels = simulator.machine().counters().kernels;
-    let tiled = kernels.iter().filter(|(name, _)| name.starts_with(family));
-    assert_eq!(tiled.clone().map(|(_, kernel)| kernel.runs).sum::<u64>(), 5, "{kernels:?}");
+    // A run rounds its first weights once, and an epoch ends by looking for any that are not finite.
+    let mut step = simulator.machine().counters();
+    step.kernels.retain(|name, _| name != "round_to_bf16" && name != "sum_squares");
+    let tiled = step.kernels.iter().filter(|(name, _)| name.starts_with(family));
+    let runs = tiled.clone().map(|(_, kernel)| kernel.runs).sum::<u64>();
+    assert_eq!((step.kernel_runs(), runs), (6, 4), "{:?}", step.kernels.keys());
     for (name, kernel) in tiled {
         let (work, traffic) = (&kernel.work, kernel.work.traffic);
         assert!(work.blocks >= 120 * kernel.runs, "{name}: {} blocks", work.blocks);
@@ -44,6 +73,43 @@ fn mnist_step_fills_an_h100(precision: Precision, family: &str) -> Outcome {
         assert!(traffic.stores.efficiency() >= 0.9, "{name}: {traffic:?}");
         assert!(traffic.shared_requests > 0 && traffic.bank_conflicts == 0, "{name}: {traffic:?}");
     }
+    Ok(step)
+}
+
+/// A step of one layer, on zeros.
+fn step_of_a_layer(
+    card: &str,
+    [rows, inputs, outputs]: [usize; 3],
+    bias: bool,
+) -> Outcome<Counters> {
+    let simulator = Simulator::new([card])?;
+    let stream = simulator.device(0)?.stream()?;
+    let layer = Mlp::builder(inputs).dense(outputs, Activation::Identity);
+    let mut mlp = if bias { layer } else { layer.without_bias() }.build(&stream)?;
+    mlp.force_layer_path();
+    let (x, y) = (stream.zeros(rows * inputs)?, stream.zeros::<u32>(rows)?);
+    let mut scorer = Scorer::new(Loss::CrossEntropy);
+    Sgd::new(0.1).train_step(&stream, &mut mlp, &mut scorer, Batch::new(&x, &y))?;
+    stream.synchronize()?;
+    Ok(simulator.machine().counters())
+}
+
+/// As a 65th row of the product, it would add half of the work or more.
+fn a_bias_adds_no_product() -> Outcome {
+    let instructions = |bias| -> Outcome<u64> {
+        let kernels = step_of_a_layer("gtx1080", [1024, 64, 64], bias)?.kernels;
+        let gradients = kernels.iter().filter(|(name, _)| name.ends_with("_gradients"));
+        Ok(gradients.map(|(_, kernel)| kernel.work.instructions).sum())
+    };
+    let (with, without) = (instructions(true)?, instructions(false)?);
+    assert!(with > without && 10 * with < 11 * without, "{with} and {without}");
+    Ok(())
+}
+
+fn a_long_batch_has_a_fused_head() -> Outcome {
+    let kernels = step_of_a_layer("h100", [1500, 8, 10], true)?.kernels;
+    let names: Vec<_> = kernels.keys().collect();
+    assert_eq!(names, ["advance", "gemm_small_gradients", "narrow_head_long"]);
     Ok(())
 }
 
@@ -71,8 +137,8 @@ fn no_tile_wastes_a_sector_or_a_bank() -> Outcome {
 }
 
 fn a_long_sum_is_split_over_the_card() -> Outcome {
-    const TERMS: usize = 10_000;
-    let simulator = Simulator::new(["h100"])?;
+    const TERMS: usize = 9_216;
+    let simulator = Simulator::new(["gtx1050ti"])?;
     let stream = simulator.device(0)?.stream()?;
     let a = stream.upload(&vec![1.0f32; TERMS])?;
     let b = stream.upload(&(0..TERMS).map(|i| (i % 7) as f32).collect::<Vec<_>>())?;
@@ -81,7 +147,33 @@ fn a_long_sum_is_split_over_the_card() -> Outcome {
     gemm.run(&stream, a.matrix(1, TERMS)?, b.matrix(1, TERMS)?, c.matrix_mut(1, 1)?)?;
     assert_eq!(stream.download(&c)?, [(0..TERMS).map(|i| i % 7).sum::<usize>() as f32]);
     let kernels = simulator.machine().counters().kernels;
-    assert!(kernels["gemm_small_nt"].work.blocks >= 16 && kernels["finish_f32"].runs == 1);
+    assert_eq!(kernels["gemm_small_nt"].work.blocks, 12, "two for each multiprocessor");
+    assert_eq!(kernels["finish_f32"].runs, 1);
+    Ok(())
+}
+
+fn tuning_runs_every_bf16_tile_of_a_step() -> Outcome {
+    let simulator = Simulator::new(["a100"])?;
+    let (device, machine) = (simulator.device(0)?, simulator.machine());
+    let products = tune::products(&device, || {
+        let stream = device.stream()?;
+        let mlp = Mlp::builder(200).dense(40, Activation::Relu).dense(24, Activation::Relu);
+        let mut mlp = mlp.dense(3, Activation::Identity).build(&stream)?;
+        mlp.set_precision(Precision::Bf16);
+        let (x, y) = (stream.zeros(8 * 200)?, stream.zeros::<u32>(8)?);
+        let mut scorer = Scorer::new(Loss::CrossEntropy);
+        Sgd::new(0.1).train_step(&stream, &mut mlp, &mut scorer, Batch::new(&x, &y))
+    })?;
+    let shapes = ["nn 8x24x40", "nn 8x40x200", "nt 8x40x24", "gradient 235x48x8"];
+    let names: Vec<_> = products.iter().map(ToString::to_string).collect();
+    assert_eq!(names, shapes.map(|shape| format!("stored-bf16 {shape}")));
+    products.into_iter().try_for_each(|product| tune::choose(&device, product).map(drop))?;
+    let mut kernels = machine.counters().kernels;
+    kernels.retain(|name, _| name.starts_with("bf16_") && !name.ends_with("_f32"));
+    assert_eq!(kernels.len(), 3 * 3, "{:?}", kernels.keys());
+    for (name, kernel) in kernels {
+        assert_eq!(kernel.work.traffic.bank_conflicts, 0, "{name}");
+    }
     Ok(())
 }
 

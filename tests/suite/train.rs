@@ -114,18 +114,24 @@ fn layers_of(mlp: &Mlp) -> warpmill::Result<Vec<LayerWeights>> {
 }
 
 fn lower_precisions_learn_as_well_as_f32(on: &On) -> Outcome {
-    let run = |precision| -> Outcome<Metrics> {
+    let run = |precision, layer_path| -> Outcome<Metrics> {
         let mlp = Mlp::builder(WIDTH).dense(32, Activation::Relu).dense(32, Activation::Relu);
-        let mlp = mlp.dense(3, Activation::Identity).build(&on.stream)?;
+        let mut mlp = mlp.dense(3, Activation::Identity).build(&on.stream)?;
+        if layer_path {
+            mlp.force_layer_path();
+        }
         let trainer = Trainer::new(mlp, Adam::new(0.02), Loss::CrossEntropy).precision(precision);
         let trainer =
             trainer.batch(32).epochs(4).schedule(Schedule::cosine(4)).validation(&task(200)?);
         Ok(Ending::of(trainer, &task(320)?)?.history[3].1.ok_or("no validation")?)
     };
-    let exact = run(Precision::F32)?;
+    let exact = run(Precision::F32, false)?;
     assert!(exact.accuracy > Some(0.93), "{exact}");
-    for precision in [Precision::Tf32, Precision::Bf16] {
-        let rounded = run(precision)?;
+    // Layer by layer, bf16 is also what memory holds.
+    for (precision, layer_path) in
+        [(Precision::Tf32, false), (Precision::Bf16, false), (Precision::Bf16, true)]
+    {
+        let rounded = run(precision, layer_path)?;
         assert!(
             rounded.accuracy > Some(0.93) && rounded.loss < 1.05 * exact.loss,
             "{rounded}; f32 {exact}"

@@ -5,11 +5,11 @@ use crate::sandbox::Sandbox;
 #[test]
 fn a_simulated_card_runs_every_product_of_a_network_and_stores_nothing() {
     let sandbox = Sandbox::new();
-    let run = sandbox.run("tune --simulate h100 --layers 20,40,24,3 -b 8");
+    let run = sandbox.run("tune --simulate h100 --layers 200,40,24,3 -b 8");
     let rows: Vec<&str> = run.stdout.lines().skip(1).collect();
-    // Two products forward and three backward, in each precision. The last layer is narrow.
-    assert_eq!(rows.len(), 15, "{}", run.stdout);
-    for product in ["f32 nn 8x40x20 ", "tf32 nt 8x40x24 ", "bf16 gradient 41x32x8 "] {
+    // Two products forward and two backward, in each precision. The last layer is narrow.
+    assert_eq!(rows.len(), 12, "{}", run.stdout);
+    for product in ["f32 nn 8x40x200 ", "tf32 nt 8x40x24 ", "stored-bf16 gradient 235x48x8 "] {
         assert!(rows.iter().any(|row| row.starts_with(product)), "{}", run.stdout);
     }
     assert!(rows.iter().all(|row| row.ends_with("(simulated)")), "{}", run.stdout);

@@ -16,6 +16,7 @@ const VERSION: [i32; 3] = [12, 9, 1];
 // Of `cudaDataType_t`.
 const R_32F: u32 = 0;
 const R_64F: u32 = 1;
+const R_16BF: u32 = 14;
 // Of `cublasComputeType_t`.
 const COMPUTE_32F: u32 = 68;
 const COMPUTE_64F: u32 = 70;
@@ -43,13 +44,6 @@ impl Arithmetic {
         if self == Self::Double { 8 } else { 4 }
     }
 
-    fn decode(self, bytes: &[u8]) -> f64 {
-        match bytes.try_into() {
-            Ok(single) => f32::from_le_bytes(single).into(),
-            Err(_) => f64::from_le_bytes(bytes.try_into().unwrap_or_default()),
-        }
-    }
-
     /// Rounds to nearest, ties to even.
     fn factor(self, value: f64) -> f64 {
         let Self::Single { fraction_bits: kept @ ..23 } = self else { return value };
@@ -57,6 +51,26 @@ impl Arithmetic {
         let rounded = bits.wrapping_add(unit / 2 - 1 + u32::from(bits & unit != 0)) & !(unit - 1);
         if value.is_nan() { value } else { f32::from_bits(rounded).into() }
     }
+}
+
+/// A bf16, an `f32` or an `f64`, by its length.
+fn decode(bytes: &[u8]) -> f64 {
+    match *bytes {
+        [low, high] => f32::from_le_bytes([0, 0, low, high]).into(),
+        [a, b, c, d] => f32::from_le_bytes([a, b, c, d]).into(),
+        _ => f64::from_le_bytes(bytes.try_into().unwrap_or_default()),
+    }
+}
+
+/// In eight sums, which the processor can add side by side.
+fn dot(left: &[f64], right: &[f64]) -> f64 {
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (x, y) in left.iter().zip(right) {
+        sums = std::array::from_fn(|lane| sums[lane] + x[lane] * y[lane]);
+    }
+    let rest = left_rest.iter().zip(right_rest).map(|(x, y)| x * y);
+    sums.into_iter().chain(rest).fold(0.0, |sum, term| sum + term)
 }
 
 /// A matrix as it is stored.
@@ -67,36 +81,44 @@ struct Matrix {
     columns: usize,
     ld: usize,
     transposed: bool,
+    /// The bytes of an element.
+    size: usize,
 }
 
 impl Matrix {
     /// The matrix that is `rows` by `columns` once `operation` is applied.
-    fn new(name: &str, (address, ld, operation): Operand, rows: i32, columns: i32) -> Result<Self> {
+    fn new(
+        name: &str,
+        (address, ld, operation): Operand,
+        [rows, columns]: [i32; 2],
+        size: usize,
+    ) -> Result<Self> {
         require(operation <= 2, || format!("{operation} is not an operation for {name}"))?;
         require(rows >= 0 && columns >= 0, || format!("{name} has a negative size"))?;
         let (rows, columns) = if operation == 0 { (rows, columns) } else { (columns, rows) };
         require(ld >= rows.max(1), || format!("{name} has {rows} rows, but its ld is {ld}"))?;
         let [rows, columns, ld] = [rows, columns, ld].map(|size| size as usize);
-        Ok(Self { address, rows, columns, ld, transposed: operation != 0 })
+        Ok(Self { address, rows, columns, ld, transposed: operation != 0, size })
     }
 
     /// The bytes from its first element to the end of its last.
-    fn extent(&self, size: usize) -> usize {
+    fn extent(&self) -> usize {
         match self.rows.min(self.columns) {
             0 => 0,
-            _ => ((self.columns - 1) * self.ld + self.rows).saturating_mul(size),
+            _ => ((self.columns - 1) * self.ld + self.rows).saturating_mul(self.size),
         }
     }
 
-    fn overlaps(&self, other: &Self, size: usize) -> bool {
-        let [ours, theirs] = [self, other].map(|m| m.column_bytes(m.address as usize, size));
+    fn overlaps(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|m| m.column_bytes(m.address as usize));
         ours.iter().any(|column| {
             let next = theirs.get(theirs.partition_point(|other| other.end <= column.start));
             next.is_some_and(|other| other.start < column.end && !other.is_empty())
         })
     }
 
-    fn column_bytes(&self, offset: usize, size: usize) -> Vec<Range<usize>> {
+    fn column_bytes(&self, offset: usize) -> Vec<Range<usize>> {
+        let size = self.size;
         let start = |column| offset + column * self.ld * size;
         (0..self.columns).map(|column| start(column)..start(column) + self.rows * size).collect()
     }
@@ -172,6 +194,7 @@ impl State {
             ([R_32F, R_32F, R_32F], COMPUTE_32F) => single(23),
             ([R_32F, R_32F, R_32F], COMPUTE_32F_FAST_TF32) => single(10),
             ([R_32F, R_32F, R_32F], COMPUTE_32F_FAST_16BF) => single(7),
+            ([R_16BF, R_16BF, R_32F], COMPUTE_32F) if architecture >= 80 => single(23),
             ([R_64F, R_64F, R_64F], COMPUTE_64F) => Arithmetic::Double,
             _ => return Err(Failure::unsupported(format_args!("types {types:?} with {compute}"))),
         };
@@ -183,20 +206,24 @@ impl State {
         // SAFETY: the caller promises it. They are read now, so a capture freezes them.
         let scalars =
             scalars.map(|scalar| unsafe { std::slice::from_raw_parts(scalar.cast(), size) });
-        let [alpha, beta] = scalars.map(|bytes| arithmetic.decode(bytes));
+        let [alpha, beta] = scalars.map(decode);
 
-        let matrices =
-            [Matrix::new("A", a, m, k)?, Matrix::new("B", b, k, n)?, Matrix::new("C", c, m, n)?];
+        let factor_size = if types[0] == R_16BF { 2 } else { size };
+        let matrices = [
+            Matrix::new("A", a, [m, k], factor_size)?,
+            Matrix::new("B", b, [k, n], factor_size)?,
+            Matrix::new("C", c, [m, n], size)?,
+        ];
         if m == 0 || n == 0 {
             return Ok(());
         }
-        for matrix in matrices.iter().filter(|matrix| matrix.extent(size) > 0) {
-            self.require_memory(context, matrix.address, matrix.extent(size))?;
-            let aligned = matrix.address.is_multiple_of(size as u64);
+        for matrix in matrices.iter().filter(|matrix| matrix.extent() > 0) {
+            self.require_memory(context, matrix.address, matrix.extent())?;
+            let aligned = matrix.address.is_multiple_of(matrix.size as u64);
             require(aligned, || format!("{:#x} is not aligned for its type", matrix.address))?;
         }
         let [a, b, c] = matrices;
-        require(!c.overlaps(&a, size) && !c.overlaps(&b, size), || "C overlaps a factor".into())?;
+        require(!c.overlaps(&a) && !c.overlaps(&b), || "C overlaps a factor".into())?;
         let recommended = if architecture >= 90 { 32 << 20 } else { 4 << 20 };
         let may_allocate = workspace.is_none_or(|(_, len)| len < recommended);
         let gemm = Gemm { matrices, alpha, beta, arithmetic, workspace, may_allocate };
@@ -218,22 +245,19 @@ impl State {
         // Both with the depth contiguous.
         let mut factors = [Vec::new(), Vec::new()];
         if depth > 0 {
-            factors = [
-                self.load(work, a, arithmetic, !a.transposed)?,
-                self.load(work, b, arithmetic, b.transposed)?,
-            ];
+            factors = [self.load(work, a, !a.transposed)?, self.load(work, b, b.transposed)?];
             factors.iter_mut().flatten().for_each(|value| *value = arithmetic.factor(*value));
         }
-        let old = if beta == 0.0 { Vec::new() } else { self.load(work, c, arithmetic, false)? };
+        let old = if beta == 0.0 { Vec::new() } else { self.load(work, c, false)? };
 
-        let (base, columns) = self.columns_of(work, c, arithmetic)?;
+        let (base, columns) = self.columns_of(work, c)?;
         let memory = self.touch(work, base, columns.clone(), true)?;
         for (column, place) in columns.iter().enumerate() {
             let mut bytes = Vec::with_capacity(place.len());
             for row in 0..c.rows {
                 let left = &factors[0][row * depth..][..depth];
                 let right = &factors[1][column * depth..][..depth];
-                let sum = left.iter().zip(right).fold(0.0, |sum, (x, y)| sum + x * y);
+                let sum = dot(left, right);
                 let kept = old.get(column * c.rows + row).map_or(0.0, |old| beta * old);
                 match arithmetic {
                     Arithmetic::Double => bytes.extend((alpha * sum + kept).to_le_bytes()),
@@ -247,37 +271,26 @@ impl State {
     }
 
     /// The start of a matrix's allocation, and where its columns are in that.
-    fn columns_of(
-        &self,
-        work: &Work,
-        matrix: Matrix,
-        arithmetic: Arithmetic,
-    ) -> Result<(u64, Vec<Range<usize>>)> {
-        let base = self.base_for(work, matrix.address, matrix.extent(arithmetic.size()))?;
-        Ok((base, matrix.column_bytes((matrix.address - base) as usize, arithmetic.size())))
+    fn columns_of(&self, work: &Work, matrix: Matrix) -> Result<(u64, Vec<Range<usize>>)> {
+        let base = self.base_for(work, matrix.address, matrix.extent())?;
+        Ok((base, matrix.column_bytes((matrix.address - base) as usize)))
     }
 
     /// A matrix's elements, column after column, or row after row.
-    fn load(
-        &mut self,
-        work: &Work,
-        matrix: Matrix,
-        arithmetic: Arithmetic,
-        by_rows: bool,
-    ) -> Result<Vec<f64>> {
-        let (base, columns) = self.columns_of(work, matrix, arithmetic)?;
+    fn load(&mut self, work: &Work, matrix: Matrix, by_rows: bool) -> Result<Vec<f64>> {
+        let (base, columns) = self.columns_of(work, matrix)?;
         let memory = self.touch(work, base, columns.clone(), false)?;
         let mut values = vec![0.0; matrix.rows * matrix.columns];
-        let mut bytes = vec![0; matrix.rows * arithmetic.size()];
+        let mut bytes = vec![0; matrix.rows * matrix.size];
         for (column, place) in columns.iter().enumerate() {
             read_written(work, memory, base, place.start, &mut bytes)?;
-            for (row, value) in bytes.chunks(arithmetic.size()).enumerate() {
+            for (row, value) in bytes.chunks(matrix.size).enumerate() {
                 let at = if by_rows {
                     row * matrix.columns + column
                 } else {
                     column * matrix.rows + row
                 };
-                values[at] = arithmetic.decode(value);
+                values[at] = decode(value);
             }
         }
         Ok(values)

@@ -1,9 +1,9 @@
 //! The commands that can be submitted in a list, as one type, so that the list needs no heap.
 
 use super::{
-    Advance, Command, CopyBytes, DenseBackward, DenseForward, DenseHead, Encode, EncodeBackward,
-    Gather, LayerNormBackward, LayerNormForward, Optimize, ScaleAddBackward, ScaleAddForward,
-    Score, SumSquares, SumWeights, WholeNetwork, ZeroBytes,
+    Advance, Bfloat16, Command, CopyBytes, DenseBackward, DenseForward, DenseGradients, DenseHead,
+    Encode, EncodeBackward, Gather, LayerNormBackward, LayerNormForward, Optimize, RoundToBf16,
+    ScaleAddBackward, ScaleAddForward, Score, SumSquares, SumWeights, WholeNetwork, ZeroBytes,
 };
 
 macro_rules! any_command {
@@ -35,11 +35,25 @@ macro_rules! any_command {
     };
 }
 
+type Bf16Backward = DenseBackward<Bfloat16>;
+type Bf16Forward = DenseForward<Bfloat16>;
+type Bf16Gather = Gather<Bfloat16>;
+type Bf16Gradients = DenseGradients<Bfloat16>;
+type Bf16Head = DenseHead<Bfloat16>;
+type Bf16LastForward = DenseForward<Bfloat16, f32>;
+
 any_command! {
     Advance,
+    Bf16Backward,
+    Bf16Forward,
+    Bf16Gather,
+    Bf16Gradients,
+    Bf16Head,
+    Bf16LastForward,
     CopyBytes,
     DenseBackward,
     DenseForward,
+    DenseGradients,
     DenseHead,
     Encode,
     EncodeBackward,
@@ -47,6 +61,7 @@ any_command! {
     LayerNormBackward,
     LayerNormForward,
     Optimize,
+    RoundToBf16,
     ScaleAddBackward,
     ScaleAddForward,
     Score,

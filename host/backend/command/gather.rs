@@ -5,9 +5,10 @@ use warpmill_formulas::Step;
 use crate::backend::{MatrixSpan, Span};
 
 /// Row `r` of `batch` becomes row `order[first + r]` of `features`, and likewise the targets.
-pub(crate) struct Gather {
+pub(crate) struct Gather<F = f32> {
     pub features: Rows,
-    pub batch: MatrixSpan<f32>,
+    /// `f32`, or on a card with tensor cores [`Bfloat16`](super::Bfloat16).
+    pub batch: MatrixSpan<F>,
     /// From and to. Classes and values are both copied as 32-bit words.
     pub targets: (MatrixSpan<u32>, MatrixSpan<u32>),
     /// Valid row numbers. With none, rows are taken in turn.

@@ -25,7 +25,8 @@ mod scale_add;
 pub(crate) use any::AnyCommand;
 pub(crate) use copy::{CopyBytes, ZeroBytes};
 pub(crate) use dense::{
-    DenseBackward, DenseForward, DenseHead, Derivative, GradientSink, InputGradient, Layout,
+    Bfloat16, DenseBackward, DenseForward, DenseGradients, DenseHead, Derivative, GradientSink,
+    InputGradient, Layout, NARROW_OUTPUTS, RoundToBf16,
 };
 pub(crate) use elementwise::{Map, Routine, Strided};
 pub(crate) use encoding::{Encode, EncodeBackward, EncodingOperands, invalid_input};

@@ -4,12 +4,12 @@ use warpmill_kernels_cpu::{Isa, dense};
 
 use super::operands::out_of_memory;
 use super::{Cores, Cpu};
-use crate::Result;
 use crate::backend::Span;
 use crate::backend::command::{
-    DenseBackward, DenseForward, DenseHead, Derivative, Execute, GradientSink, InputGradient,
-    Layout,
+    Bfloat16, DenseBackward, DenseForward, DenseGradients, DenseHead, Derivative, Execute, Gather,
+    GradientSink, InputGradient, Layout, RoundToBf16,
 };
+use crate::{Error, Result};
 
 pub(crate) fn panel_width(cores: &Cores, outputs: usize) -> usize {
     // A device with no instruction set has no streams, so its layouts are never used.
@@ -90,11 +90,8 @@ impl Execute<Cpu> for DenseForward {
 /// Fusing the two would save nothing here: the outputs are still in the cache.
 impl Execute<Cpu> for DenseHead {
     unsafe fn execute(&self, cpu: &mut Cpu) -> Result<()> {
-        // SAFETY: the parts have this command's operands, and run one after the other.
-        unsafe {
-            self.forward.execute(cpu)?;
-            self.score.execute(cpu)
-        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.execute_in_parts(cpu) }
     }
 }
 
@@ -113,3 +110,31 @@ impl Execute<Cpu> for DenseBackward {
         backward.run(&cpu.pool, cpu.isa, &mut cpu.scratch).map_err(out_of_memory)
     }
 }
+
+impl Execute<Cpu> for DenseGradients {
+    unsafe fn execute(&self, cpu: &mut Cpu) -> Result<()> {
+        // SAFETY: the layers have this command's operands.
+        self.0.iter().try_for_each(|layer| unsafe { layer.execute(cpu) })
+    }
+}
+
+/// No program for the CPU has these.
+macro_rules! only_on_cards {
+    ($($command:ty),*) => {$(
+        impl Execute<Cpu> for $command {
+            unsafe fn execute(&self, _: &mut Cpu) -> Result<()> {
+                Err(Error::invalid("the CPU has no kernels for bf16; this is a bug in warpmill"))
+            }
+        }
+    )*};
+}
+
+only_on_cards!(
+    DenseForward<Bfloat16>,
+    DenseForward<Bfloat16, f32>,
+    DenseHead<Bfloat16>,
+    DenseBackward<Bfloat16>,
+    DenseGradients<Bfloat16>,
+    Gather<Bfloat16>,
+    RoundToBf16
+);

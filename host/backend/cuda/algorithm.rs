@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use warpmill_kernels_gpu::gemm::{self, Cores, Family, Tile};
+use warpmill_kernels_gpu::element::Element;
+use warpmill_kernels_gpu::gemm::{self, Bf16Family, Cores, Family, RESIDENT_BLOCKS, Tile};
 
 use super::Card;
 use super::launch::extent;
-use crate::backend::Scalar;
 use crate::backend::command::Precision;
 
 /// All that the choice depends on, besides the card.
@@ -26,7 +26,10 @@ pub(crate) struct Problem {
 pub(crate) enum Arithmetic {
     F32,
     Tf32,
+    /// Of `f32` factors, rounded in registers.
     Bf16,
+    /// Of factors that are bf16 in memory.
+    StoredBf16,
     F64,
 }
 
@@ -34,7 +37,7 @@ pub(crate) enum Arithmetic {
 pub(crate) enum Form {
     /// With `a` and `b` transposed or not.
     Product([bool; 2]),
-    /// `[a, 1]ᵀ b`, which cuBLAS cannot do.
+    /// `aᵀ b` and the column sums of `b`, for an update.
     WeightGradient,
 }
 
@@ -67,12 +70,15 @@ const CUBLAS_SIDE: u32 = 128;
 /// split has to save several times as many.
 const SHORTEST_PART: u32 = 512;
 const SHORTEST_SPLIT: u32 = 4 * SHORTEST_PART;
+/// The second kernel waits for memory once for every eight parts, which is about 32 such terms.
+const TERMS_TO_ADD_A_PART: u32 = 4;
 
 impl Arithmetic {
     /// What `card` really does when asked for `precision`.
-    pub fn of<T: Scalar>(precision: Precision, card: &Card) -> Self {
+    pub fn of<T: Element>(precision: Precision, card: &Card) -> Self {
         match precision {
-            _ if T::DOUBLE => Self::F64,
+            _ if T::BF16 => Self::StoredBf16,
+            _ if size_of::<T>() == size_of::<f64>() => Self::F64,
             Precision::Tf32 if card.has_tensor_cores() => Self::Tf32,
             Precision::Bf16 if card.has_tensor_cores() => Self::Bf16,
             _ => Self::F32,
@@ -97,7 +103,22 @@ impl Arithmetic {
     }
 
     pub fn tile(self, size: Size) -> Tile {
-        if self == Self::F64 { gemm::double::FAMILY.tile } else { self.family(size).tile }
+        match self {
+            Self::F64 => gemm::double::FAMILY.tile,
+            Self::StoredBf16 => size.bf16_family().tile,
+            _ => self.family(size).tile,
+        }
+    }
+}
+
+impl Size {
+    /// The kernels for bf16 operands.
+    pub fn bf16_family(self) -> Bf16Family {
+        match self {
+            Self::Small => gemm::bf16_small::FAMILY,
+            Self::Medium => gemm::bf16_medium::FAMILY,
+            Self::Large => gemm::bf16_large::FAMILY,
+        }
     }
 }
 
@@ -133,63 +154,71 @@ impl Problem {
         let tilings = self.arithmetic.sizes().iter().flat_map(move |&size| {
             // Two steps are the least that can overlap loads with arithmetic.
             let most = (self.k / (2 * self.arithmetic.tile(size).depth())).max(1);
-            let room = self.room_for_parts(size, multiprocessors);
-            let splits = [1, room.div_ceil(2), room, 2 * room].map(|parts| parts.min(most));
+            let (tiles, room) = (self.tiles(size), room_for(self.tiles(size), multiprocessors));
+            let splits = [1, room.div_ceil(4), room.div_ceil(2), room].map(|parts| parts.min(most));
             let mut parts = BTreeSet::from(splits);
             // Splitting a product that fills the card only costs memory.
-            parts.retain(|&parts| parts == 1 || self.tiles(size) <= multiprocessors.into());
-            parts.insert(self.parts(size, multiprocessors));
+            parts.retain(|&parts| parts == 1 || tiles <= multiprocessors.into());
+            parts.insert(self.parts(tiles, multiprocessors));
             parts.into_iter().map(move |parts| Algorithm::Tiles(Tiling { size, parts }))
         });
-        tilings.chain((self.form != Form::WeightGradient).then_some(Algorithm::Cublas))
+        // A small weight gradient shares its launch with other layers', and cuBLAS would not.
+        let may_take_cublas = self.form != Form::WeightGradient || self.prefers_cublas();
+        tilings.chain(may_take_cublas.then_some(Algorithm::Cublas))
     }
 
-    fn prefers_cublas(self) -> bool {
+    pub fn prefers_cublas(self) -> bool {
         let Self { m, n, k, .. } = self;
         // Our one `f64` tile uses no tensor cores, so cuBLAS wins at half the side.
         let weight = if self.arithmetic == Arithmetic::F64 { 8 } else { 1 };
         let work = (u64::from(m) * u64::from(n)).saturating_mul(u64::from(k) * weight);
-        self.form != Form::WeightGradient && m.min(n).min(k) >= CUBLAS_SIDE && work >= CUBLAS_WORK
+        m.min(n).min(k) >= CUBLAS_SIDE && work >= CUBLAS_WORK
     }
 
     /// The tiling that keeps the busiest multiprocessor busy for the shortest time.
     pub fn tiling(self, multiprocessors: u32) -> Tiling {
-        let sizes = self.arithmetic.sizes().iter();
-        let tilings = sizes.map(|&size| Tiling { size, parts: self.parts(size, multiprocessors) });
-        let best = tilings.min_by_key(|&tiling| self.cost(tiling, 1, multiprocessors));
-        best.unwrap_or(Tiling { size: Size::Medium, parts: 1 })
+        self.tiling_of(|size| self.tiles(size), true, multiprocessors)
     }
 
-    /// The same for `count` such products in one launch, which splits no sum.
-    pub fn batch_tiling(self, count: u32, multiprocessors: u32) -> Tiling {
-        let tilings = self.arithmetic.sizes().iter().map(|&size| Tiling { size, parts: 1 });
-        let best = tilings.min_by_key(|&tiling| self.cost(tiling, count, multiprocessors));
+    /// The same for a launch of several products with these terms, which have so many `tiles` in all.
+    pub fn tiling_of(
+        self,
+        tiles: impl Fn(Size) -> u64,
+        may_split: bool,
+        multiprocessors: u32,
+    ) -> Tiling {
+        let tilings = self.arithmetic.sizes().iter().map(|&size| Tiling {
+            size,
+            parts: if may_split { self.parts(tiles(size), multiprocessors) } else { 1 },
+        });
+        let best = tilings.min_by_key(|&it| self.cost(it, tiles(it.size), multiprocessors));
         best.unwrap_or(Tiling { size: Size::Medium, parts: 1 })
     }
 
     /// Long sums are split if their tiles alone would leave half of the card idle.
-    fn parts(self, size: Size, multiprocessors: u32) -> u32 {
-        let room = self.room_for_parts(size, multiprocessors);
-        if self.k < SHORTEST_SPLIT { 1 } else { room.min(self.k / SHORTEST_PART) }
-    }
-
-    /// How many times the tiles fit on the card, and at least one.
-    fn room_for_parts(self, size: Size, multiprocessors: u32) -> u32 {
-        (u64::from(multiprocessors) / self.tiles(size).max(1)).max(1) as u32
+    fn parts(self, tiles: u64, multiprocessors: u32) -> u32 {
+        if self.k < SHORTEST_SPLIT || 2 * tiles > multiprocessors.into() {
+            return 1;
+        }
+        room_for(tiles, multiprocessors).min(self.k / SHORTEST_PART)
     }
 
     /// For each term a tile makes `rows * cols` multiply-adds and fetches `rows + cols` elements.
-    fn cost(self, Tiling { size, parts }: Tiling, count: u32, multiprocessors: u32) -> u128 {
-        let tile = self.arithmetic.tile(size);
+    fn cost(self, tiling: Tiling, tiles: u64, multiprocessors: u32) -> u128 {
+        let [tile, small] = [tiling.size, Size::Small].map(|size| self.arithmetic.tile(size));
         // A multiprocessor gets about 8 elements a cycle from the L2 cache. In that time it makes
         // 128 multiply-adds, or four times as many on tensor cores.
         let fetch = if tile.cores == Cores::Tensor { 512 / 8 } else { 128 / 8 };
-        let per_term = tile.rows * tile.cols + fetch * (tile.rows + tile.cols);
-        let terms =
-            self.part_len(Tiling { size, parts }) + if parts > 1 { SHORTEST_PART } else { 0 };
-        let blocks = self.tiles(size) * u64::from(parts) * u64::from(count);
+        let per_term = |it: Tile| u128::from(it.rows * it.cols + fetch * (it.rows + it.cols));
+        let blocks = u128::from(tiles) * u128::from(tiling.parts);
         let turns = blocks.div_ceil(multiprocessors.max(1).into());
-        u128::from(turns) * u128::from(terms) * u128::from(per_term)
+        let after = match (tiling.parts, self.form) {
+            // The last tile's update overlaps no product. It moves a weight and two moments each way.
+            (1, Form::WeightGradient) => u128::from(6 * fetch * tile.rows * tile.cols),
+            (1, _) => 0,
+            (parts, _) => u128::from(SHORTEST_PART + TERMS_TO_ADD_A_PART * parts) * per_term(small),
+        };
+        turns * u128::from(self.part_len(tiling)) * per_term(tile) + after
     }
 
     pub fn tiles(self, size: Size) -> u64 {
@@ -201,12 +230,23 @@ impl Problem {
     pub fn part_len(self, Tiling { size, parts }: Tiling) -> u32 {
         self.k.div_ceil(parts).max(1).next_multiple_of(self.arithmetic.tile(size).depth())
     }
+
+    /// Rounding the parts up to whole steps can leave fewer than were planned.
+    pub fn part_count(self, tiling: Tiling) -> u32 {
+        self.k.div_ceil(self.part_len(tiling)).max(1)
+    }
 }
 
-const ARITHMETICS: [(Arithmetic, &str); 4] = [
+/// How many times so many tiles run on the card at once, and at least one.
+fn room_for(tiles: u64, multiprocessors: u32) -> u32 {
+    (u64::from(RESIDENT_BLOCKS * multiprocessors) / tiles.max(1)).max(1) as u32
+}
+
+const ARITHMETICS: [(Arithmetic, &str); 5] = [
     (Arithmetic::F32, "f32"),
     (Arithmetic::Tf32, "tf32"),
     (Arithmetic::Bf16, "bf16"),
+    (Arithmetic::StoredBf16, "stored-bf16"),
     (Arithmetic::F64, "f64"),
 ];
 const FORMS: [(Form, &str); 5] = [
@@ -262,9 +302,9 @@ mod tests {
     #[test]
     fn each_large_product_of_the_mnist_step_fills_an_h100() {
         let forward_and_back = ["nn 100x1000x784", "nn 100x1000x1000", "nt 100x1000x1000"];
-        let gradients = ["gradient 1001x1008x100", "gradient 785x1008x100"];
+        let gradients = ["gradient 1000x1008x100", "gradient 1800x1008x100"];
         for shape in forward_and_back.iter().chain(&gradients) {
-            for arithmetic in ["f32", "tf32", "bf16"] {
+            for arithmetic in ["f32", "tf32", "bf16", "stored-bf16"] {
                 let problem = Problem::parse(&format!("{arithmetic} {shape}")).unwrap();
                 let Algorithm::Tiles(Tiling { size, parts: 1 }) = problem.algorithm(132) else {
                     panic!("{problem} takes more than one kernel");
@@ -280,10 +320,12 @@ mod tests {
         for (problem, algorithms) in [
             ("f32 nn 100x1000x784", ["medium", "small"]),
             ("tf32 nt 100x1000x1000", ["medium", "small"]),
-            ("f32 gradient 1001x1008x100", ["large", "medium"]),
-            ("f32 gradient 4097x4096x4096", ["large", "large"]),
+            ("f32 gradient 1800x1008x100", ["large", "medium"]),
+            ("f32 gradient 4096x4096x4096", ["cuBLAS", "cuBLAS"]),
+            ("f32 gradient 256x256x65535", ["cuBLAS", "cuBLAS"]),
+            ("f32 gradient 64x64x262144", ["medium/40", "medium/264"]),
             ("f32 nn 100000x10x784", ["small", "small"]),
-            ("f32 tn 64x64x65536", ["medium/20", "small/33"]),
+            ("f32 tn 64x64x65536", ["medium/40", "medium/128"]),
             ("f32 nn 1024x1024x1024", ["cuBLAS", "cuBLAS"]),
             ("f64 tt 512x512x512", ["cuBLAS", "cuBLAS"]),
             ("f64 nn 0x0x0", ["medium", "medium"]),

@@ -7,11 +7,14 @@ use std::ptr;
 
 use warpmill_cuda_sys::cublas::describe;
 use warpmill_cuda_sys::cublas::sys::{self, Functions, cublasHandle_t, cublasStatus_t};
+use warpmill_kernels_gpu::element::Element;
+use warpmill_kernels_gpu::matrix::Matrix;
 
+use super::algorithm::{Arithmetic, Problem};
 use super::call::Handle;
+use super::gemm::Product;
 use super::{Checked, Cuda, Owned, allocate};
-use crate::backend::command::{Gemm, Precision};
-use crate::backend::{MatrixSpan, Scalar, lock};
+use crate::backend::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// A stream's handle. It has a workspace of its own, so that no product allocates in a capture.
@@ -83,9 +86,15 @@ pub(super) fn is_available(cuda: &Cuda) -> bool {
 ///
 /// # Safety
 /// As for `Execute::execute`.
-pub(super) unsafe fn gemm<T: Scalar>(cuda: &mut Cuda, gemm: &Gemm<T>) -> Result<()> {
-    let &Gemm { a, transpose_a, b, transpose_b, c, ref alpha, ref beta, precision, .. } = gemm;
-    let (m, n, k) = (int(c.rows)?, int(c.cols)?, int(if transpose_a { a.rows } else { a.cols })?);
+pub(super) unsafe fn gemm<F: Element>(
+    cuda: &mut Cuda,
+    &Product { problem, a, b }: &Product<F>,
+    [alpha, beta]: &[F::Real; 2],
+    c: Matrix<F::Real>,
+) -> Result<()> {
+    let Problem { arithmetic, form, m, n, k } = problem;
+    let [transpose_a, transpose_b] = form.transposed();
+    let (m, n, k) = (int(m as usize)?, int(n as usize)?, int(k as usize)?);
     let (lda, ldb, ldc) = (ld(a)?, ld(b)?, ld(c)?);
     let session = match cuda.cublas.take() {
         Some(session) => session,
@@ -96,23 +105,24 @@ pub(super) unsafe fn gemm<T: Scalar>(cuda: &mut Cuda, gemm: &Gemm<T>) -> Result<
         return Ok(());
     }
 
-    let (element, compute) = match precision {
-        _ if size_of::<T>() == size_of::<f64>() => (sys::CUDA_R_64F, sys::CUBLAS_COMPUTE_64F),
-        _ if !cuda.context().card.has_tensor_cores() => (sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F),
-        Precision::F32 => (sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F),
-        Precision::Tf32 => (sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F_FAST_TF32),
-        Precision::Bf16 => (sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F_FAST_16BF),
+    let (factors, sums, compute) = match arithmetic {
+        Arithmetic::F32 => (sys::CUDA_R_32F, sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F),
+        Arithmetic::Tf32 => (sys::CUDA_R_32F, sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F_FAST_TF32),
+        Arithmetic::Bf16 => (sys::CUDA_R_32F, sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F_FAST_16BF),
+        Arithmetic::StoredBf16 => (sys::CUDA_R_16BF, sys::CUDA_R_32F, sys::CUBLAS_COMPUTE_32F),
+        Arithmetic::F64 => (sys::CUDA_R_64F, sys::CUDA_R_64F, sys::CUBLAS_COMPUTE_64F),
     };
     let op = |transposed| if transposed { sys::CUBLAS_OP_T } else { sys::CUBLAS_OP_N };
     let [alpha, beta] = [alpha, beta].map(|scalar| ptr::from_ref(scalar).cast());
-    let [a, b, c] = [a, b, c].map(|matrix| matrix.span.pointer().cast());
+    let [a, b, c] = [a.data.address(), b.data.address(), c.data.address()]
+        .map(|address| ptr::without_provenance_mut(address as usize));
     #[rustfmt::skip]
     // SAFETY: the sizes are the matrices', the scalars are read at once, and the rest is the caller's.
     let status = unsafe {
         (functions.cublasGemmEx)(
             raw.0, op(transpose_b), op(transpose_a), n, m, k,
-            alpha, b, element, ldb, a, element, lda,
-            beta, c, element, ldc,
+            alpha, b, factors, ldb, a, factors, lda,
+            beta, c, sums, ldc,
             compute, sys::CUBLAS_GEMM_DEFAULT,
         )
     };
@@ -122,8 +132,8 @@ pub(super) unsafe fn gemm<T: Scalar>(cuda: &mut Cuda, gemm: &Gemm<T>) -> Result<
 }
 
 /// cuBLAS checks a leading dimension even where it is never used: in one row, or in none.
-fn ld<T>(matrix: MatrixSpan<T>) -> Result<i32> {
-    int(if matrix.rows > 1 { matrix.ld } else { matrix.cols }.max(1))
+fn ld<T>(matrix: Matrix<T>) -> Result<i32> {
+    int(if matrix.rows > 1 { matrix.ld } else { matrix.cols as usize }.max(1))
 }
 
 fn int(size: usize) -> Result<i32> {

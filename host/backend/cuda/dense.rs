@@ -1,189 +1,155 @@
-//! A dense layer's passes: matrix products with fused epilogues, or the narrow layer's kernels.
+//! A dense layer's passes: matrix products with fused epilogues, or the narrow layer's kernel.
 
-use warpmill_formulas::Activation;
-use warpmill_kernels_gpu::dense;
-use warpmill_kernels_gpu::epilogue::{Sink, Store, Update};
+use std::slice;
+
+use warpmill_kernels_gpu::bf16;
+use warpmill_kernels_gpu::dense::{self, Heads};
+use warpmill_kernels_gpu::element::Element;
+use warpmill_kernels_gpu::epilogue::Store;
+use warpmill_kernels_gpu::group::MOST;
 use warpmill_kernels_gpu::matrix::Matrix;
 
 use super::Cuda;
-use super::algorithm::{Arithmetic, Form, Problem};
 use super::gemm::Product;
+use super::gradients::{group, weight_gradients};
 use super::launch::optional;
-use crate::Result;
+use crate::backend::MatrixSpan;
 use crate::backend::command::{
-    Batch, DenseBackward, DenseForward, DenseHead, Engine, Execute, Gemm, Layout, Precision,
-    ZeroBytes,
+    Bfloat16, DenseBackward, DenseForward, DenseGradients, DenseHead, Engine, Execute,
+    NARROW_OUTPUTS, RoundToBf16,
 };
-use crate::backend::{MatrixSpan, Span};
+use crate::{Error, Result};
 
-/// The narrow kernels make a pass over the weights for each row, or over the batch for each few
-/// inputs. Past this many rows, tiles have blocks enough and fetch far less.
-const NARROW_ROWS: usize = 1024;
+/// Up to this many rows for each multiprocessor, the narrow layer's kernel takes a block for each
+/// row. With fewer, blocks of several rows would leave half of the card idle.
+const SHORT_BATCH: u32 = dense::LONG_ROWS / 2;
 
 /// One panel holds all the outputs, so a layer's parameters are one matrix, with whole sectors in
 /// each row and the bias in the last.
 pub(crate) fn panel_width(outputs: usize) -> usize {
-    outputs.max(1).next_multiple_of(dense::WIDTH as usize)
+    outputs.max(1).next_multiple_of(NARROW_OUTPUTS)
 }
 
-impl Layout {
-    fn is_narrow(self, rows: usize) -> bool {
-        self.panel == dense::WIDTH as usize && rows <= NARROW_ROWS
-    }
-
-    /// `c = a * weights`.
-    fn product(
-        self,
-        a: MatrixSpan<f32>,
-        weights: Span<f32>,
-        c: MatrixSpan<f32>,
-        precision: Precision,
-    ) -> Gemm<f32> {
-        Gemm {
-            a,
-            transpose_a: false,
-            b: MatrixSpan { span: weights, rows: self.inputs, cols: self.outputs, ld: self.panel },
-            transpose_b: false,
-            c,
-            alpha: 1.0,
-            beta: 0.0,
-            bias: None,
-            activation: Activation::Identity,
-            precision,
-            engine: Engine::Automatic,
-            batch: Batch::ONE,
-        }
+impl<F, O> DenseForward<F, O> {
+    /// One row, or none.
+    fn bias(&self) -> Result<Matrix<f32>> {
+        let all = self.layout.weight(self.weights).params()?;
+        let row = Matrix { data: all.at(all.rows, 0), rows: 1, ..all };
+        Ok(if self.layout.bias { row } else { Matrix::NONE })
     }
 }
 
-impl Execute<Cuda> for DenseForward {
+impl<F: Element<Real = f32>, O: Element<Real = f32>> Execute<Cuda> for DenseForward<F, O> {
     unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
-        let Self { input, weights, layout, activation, dropout, output, precision, .. } = *self;
-        let bias = weights.global().add(layout.index(layout.inputs, 0));
-        let bias = layout.bias.then(|| Span::new(bias.address(), layout.outputs));
-        let product =
-            Gemm { bias, activation, ..layout.product(input, weights, output, precision) };
-        let addend = self.addend.map(MatrixSpan::params).transpose()?;
+        let factors = [self.input.params()?, self.layout.weight(self.factors).params()?];
+        let store = Store {
+            bias: self.bias()?,
+            activation: self.activation,
+            factor: self.step.mask(self.dropout),
+            slope: optional(self.slope)?,
+            ..Store::plain(self.output.params()?)
+        };
+        let store = store.plus(self.addend.map(MatrixSpan::params).transpose()?);
+        let product = Product::new(cuda, factors, [false, false], self.precision);
         // SAFETY: every operand is a part of this command's.
-        unsafe {
-            product.execute_with(cuda, addend, self.step.mask(dropout), optional(self.slope)?)
-        }
+        unsafe { product.run(cuda, Engine::Automatic, store) }
     }
 }
 
 impl Execute<Cuda> for DenseHead {
     unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
-        let DenseForward { input, weights, layout, .. } = self.forward;
-        // SAFETY: every operand is this command's, and narrow weights are rows of four quads.
+        // SAFETY: passed on from the caller.
         unsafe {
-            if !layout.is_narrow(input.rows) {
-                self.forward.execute(cuda)?;
-                return self.score.execute(cuda);
+            match self.forward.layout.outputs {
+                ..=NARROW_OUTPUTS => {
+                    self.launch(cuda, [dense::narrow_head, dense::narrow_head_long])
+                }
+                _ => self.execute_in_parts(cuda),
             }
-            let (input, weights) = (input.params()?, layout.whole(weights)?);
-            let addend = optional(self.forward.addend)?;
-            let params = dense::Head { input, weights, addend, score: self.score.params()? };
-            cuda.launch(dense::narrow_head, [input.rows.max(1), 1, 1], &params)
         }
     }
 }
 
-impl Execute<Cuda> for DenseBackward {
+impl Execute<Cuda> for DenseHead<Bfloat16> {
     unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
-        let Self { layout, precision, input_gradient: wanted, .. } = *self;
-        let (input, delta) = (self.input.params()?, self.delta.params()?);
-        let weights = layout.whole(self.weights)?;
-        let store = wanted.map_or(Ok(Store::plain(Matrix::NONE)), |wanted| wanted.params(input))?;
-        let sink = layout.sink(self.weights, self.sink)?;
-
-        if layout.is_narrow(self.input.rows) {
-            let Store { out: input_gradient, addend, factor: slope, .. } = store;
-            let params =
-                dense::Backward { input, delta, weights, input_gradient, addend, slope, sink };
-            let grid = [weights.rows.div_ceil(dense::OWNED), 1, 1];
-            // SAFETY: every operand is this command's, and narrow weights are rows of four quads.
-            return unsafe { cuda.launch(dense::narrow_backward, grid, &params) };
+        if self.forward.layout.outputs > NARROW_OUTPUTS {
+            return Err(Error::invalid(
+                "a wide head has no bf16 kernel; this is a bug in warpmill",
+            ));
         }
-
-        // SAFETY: every operand is a part of this command's. The stream ends the kernel that reads
-        // the weights before it starts the one that changes them.
-        unsafe {
-            if let Some(wanted) = wanted {
-                let product = layout.product(self.delta, self.weights, wanted.delta, precision);
-                let product = Gemm { transpose_b: true, ..product };
-                let addend = wanted.addend.map(|_| store.addend);
-                product.execute_with(cuda, addend, store.factor, Matrix::NONE)?;
-            }
-            self.weight_gradient(cuda, weights, sink)
-        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.launch(cuda, [bf16::narrow_head_bf16, bf16::narrow_head_long_bf16]) }
     }
 }
 
-impl DenseBackward {
-    /// Gives `sink` the rows of `[input, 1]ᵀ * delta` whose tensor is not frozen.
-    ///
+impl<F: Element<Real = f32>> DenseHead<F> {
     /// # Safety
-    /// As for [`Execute::execute`]; `weights` and `sink` are this command's.
-    unsafe fn weight_gradient(
-        &self,
-        cuda: &mut Cuda,
-        weights: Matrix<f32>,
-        sink: Sink,
-    ) -> Result<()> {
-        let (input, delta) = (self.input.params()?, self.delta.params()?);
-        let frozen = match sink {
-            Sink::Discard => return Ok(()),
-            Sink::Store(stored) => stored.frozen,
-            Sink::Update(update) => update.tensors.map(|tensor| tensor.frozen),
+    /// As for [`Execute::execute`], and the layer is narrow.
+    unsafe fn launch(&self, cuda: &mut Cuda, [short, long]: Heads<F>) -> Result<()> {
+        let Self { ref forward, loss, gradient, input_gradient: wanted } = *self;
+        let input = forward.input.params()?;
+        let params = dense::Head {
+            input,
+            weights: forward.layout.weight(forward.factors).params()?,
+            bias: forward.bias()?,
+            addend: optional(forward.addend)?,
+            outputs: forward.output.params()?,
+            objective: loss.params(forward.output.cols)?,
+            gradient: optional(gradient)?,
+            input_gradient: wanted.map_or(Ok(Store::plain(Matrix::NONE)), |it| it.params(input))?,
         };
-        let first = if frozen[0] { input.cols } else { 0 };
-        let end = if frozen[1] { input.cols } else { weights.rows };
-        let rows = |all: Matrix<f32>| Matrix { data: all.at(first, 0), rows: end - first, ..all };
-
-        if let Sink::Store(stored) = sink {
-            for (start, end) in [(0, first), (end, weights.rows)] {
-                let (data, len) = (stored.out.at(start, 0), (end - start) as usize * weights.ld);
-                if len > 0 {
-                    // SAFETY: these rows are part of the command's gradient.
-                    unsafe {
-                        ZeroBytes(Span::<f32>::new(data.address(), len).cast()).execute(cuda)?
-                    };
-                }
-            }
-        }
-        if first == end {
-            return Ok(());
-        }
-
-        let problem = Problem {
-            arithmetic: Arithmetic::of::<f32>(self.precision, &cuda.context().card),
-            form: Form::WeightGradient,
-            m: end - first,
-            n: weights.cols,
-            k: input.rows,
+        let (kernel, blocks) = match input.rows > SHORT_BATCH * cuda.context().card.multiprocessors
+        {
+            true => (long, input.rows.div_ceil(dense::LONG_ROWS)),
+            // The cursor advances even if there are no rows.
+            false => (short, input.rows.max(1)),
         };
-        let tiling = cuda.tiling(problem);
-        // Past its last column the input reads as ones, which give the bias's row.
-        let product =
-            Product { problem, a: Matrix { cols: input.cols - first, ..input }, b: delta };
-        // SAFETY: every operand is a part of this command's.
-        unsafe {
-            match sink {
-                Sink::Discard => Ok(()),
-                Sink::Store(stored) => {
-                    let out = rows(stored.out);
-                    product.run(
-                        cuda,
-                        tiling,
-                        Store::plain(out).plus(stored.accumulate.then_some(out)),
-                    )
-                }
-                Sink::Update(update) => {
-                    let moments = update.moments.map(|all| all.add(first as usize * weights.ld));
-                    let (weights, weight_rows) = (rows(weights), input.cols - first);
-                    product.run(cuda, tiling, Update { weights, moments, weight_rows, ..update })
-                }
-            }
-        }
+        // SAFETY: every operand is this command's, and narrow weights are rows of four quads.
+        unsafe { cuda.launch(kernel, [blocks, 1, 1], &params) }
+    }
+}
+
+impl<F: Element<Real = f32>> Execute<Cuda> for DenseBackward<F> {
+    unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { backward(cuda, slice::from_ref(self)) }
+    }
+}
+
+impl<F: Element<Real = f32>> Execute<Cuda> for DenseGradients<F> {
+    unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { backward(cuda, &self.0) }
+    }
+}
+
+/// # Safety
+/// As for the [`Execute::execute`] of a [`DenseGradients`].
+unsafe fn backward<F: Element<Real = f32>>(
+    cuda: &mut Cuda,
+    layers: &[DenseBackward<F>],
+) -> Result<()> {
+    for layer in layers {
+        let Some(wanted) = layer.input_gradient else { continue };
+        let factors = [layer.delta.params()?, layer.layout.weight(layer.factors).params()?];
+        let product = Product::new(cuda, factors, [false, true], layer.precision);
+        // SAFETY: every operand is a part of this layer's.
+        unsafe { product.run(cuda, Engine::Automatic, wanted.params(layer.input.params()?)?)? };
+    }
+    // SAFETY: the stream ends the kernels that read the weights before it starts one that changes them.
+    unsafe { weight_gradients(cuda, layers) }
+}
+
+impl Execute<Cuda> for RoundToBf16 {
+    unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
+        self.0.chunks(MOST).try_for_each(|matrices| {
+            let members = matrices.iter().map(|(from, to)| {
+                let parts = from.params()?;
+                Ok(bf16::Rounding { parts, m: parts.rows, epilogue: to.params()? })
+            });
+            let group = group(&members.collect::<Result<Vec<_>>>()?, bf16::Rounding::blocks)?;
+            // SAFETY: every matrix is this command's.
+            unsafe { cuda.launch(bf16::round_to_bf16, [group.blocks(), 1, 1], &group) }
+        })
     }
 }

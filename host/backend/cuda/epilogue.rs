@@ -1,6 +1,7 @@
 //! The parts that all nodes' commands share, as the kernels' epilogues take them.
 
 use warpmill_formulas::{Activation, Dropout};
+use warpmill_kernels_gpu::element::Element;
 use warpmill_kernels_gpu::epilogue::{Factor, Gradient, Sink, Store};
 use warpmill_kernels_gpu::matrix::Matrix;
 
@@ -49,9 +50,9 @@ impl Epilogue {
     }
 }
 
-impl InputGradient {
+impl<F: Element<Real = f32>> InputGradient<F> {
     /// The epilogue that makes it from the product, for a node that read `input`.
-    pub(super) fn params(self, input: Matrix<f32>) -> Result<Store<f32>> {
+    pub(super) fn params(self, input: Matrix<F>) -> Result<Store<F>> {
         let factor = match self.derivative {
             Derivative::FromOutput(Activation::Identity) => Factor::One,
             Derivative::FromOutput(activation) => Factor::SlopeAt(activation, input),
@@ -64,7 +65,7 @@ impl InputGradient {
 
 impl StepSource {
     /// The mask of `dropout` in this step.
-    pub(super) fn mask(self, dropout: Dropout) -> Factor<f32> {
+    pub(super) fn mask<T: Element>(self, dropout: Dropout) -> Factor<T> {
         if drops(dropout) { Factor::Dropout(dropout, self.params()) } else { Factor::One }
     }
 }

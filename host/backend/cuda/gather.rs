@@ -1,11 +1,11 @@
 //! Assembling a batch.
 
 use warpmill_kernels_gpu::gather::{self, THREADS};
-use warpmill_kernels_gpu::{Global, Kernel};
+use warpmill_kernels_gpu::{Global, Kernel, bf16};
 
 use super::Cuda;
 use crate::Result;
-use crate::backend::command::{Execute, Gather, Position, Rows};
+use crate::backend::command::{Bfloat16, Execute, Gather, Position, Rows};
 use crate::backend::{MatrixSpan, Span};
 
 impl Execute<Cuda> for Gather {
@@ -22,13 +22,27 @@ impl Execute<Cuda> for Gather {
     }
 }
 
-impl Gather {
+impl Execute<Cuda> for Gather<Bfloat16> {
+    unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.features {
+                Rows::Bytes { values, scale } => {
+                    self.launch(cuda, bf16::gather_u8_bf16, values, scale)
+                }
+                Rows::Floats(values) => self.launch(cuda, bf16::gather_f32_bf16, values, 1.0),
+            }
+        }
+    }
+}
+
+impl<F: Copy> Gather<F> {
     /// # Safety
     /// As for [`Execute::execute`], with `features` as this command's.
     unsafe fn launch<T>(
         &self,
         cuda: &mut Cuda,
-        kernel: Kernel<gather::Params<T>>,
+        kernel: Kernel<gather::Params<T, F>>,
         features: MatrixSpan<T>,
         scale: f32,
     ) -> Result<()> {

@@ -1,17 +1,18 @@
 //! Matrix products: by one tiled kernel, by two if the sums are split, or by cuBLAS.
 
-use warpmill_formulas::Activation;
-use warpmill_kernels_gpu::Kernel;
-use warpmill_kernels_gpu::epilogue::{Factor, Store, Update};
+use warpmill_formulas::{Activation, Real};
+use warpmill_kernels_gpu::element::Element;
+use warpmill_kernels_gpu::epilogue::{Factor, Store};
 use warpmill_kernels_gpu::gemm::{Params, Tiled, double, finish};
 use warpmill_kernels_gpu::matrix::Matrix;
+use warpmill_kernels_gpu::{Kernel, bf16};
 
 use super::algorithm::{Algorithm, Arithmetic, Form, Problem, Size, Tiling};
 use super::launch::{Shape, extent};
 use super::{Cuda, cublas};
-use crate::backend::command::{Batch, Engine, Execute, Gemm};
+use crate::Result;
+use crate::backend::command::{Batch, Engine, Execute, Gemm, Precision};
 use crate::backend::{MatrixSpan, Scalar, Span};
-use crate::{Error, Result};
 
 const MAX_GRID_Z: usize = 65_535;
 
@@ -21,168 +22,175 @@ impl<T: Scalar> Execute<Cuda> for Gemm<T> {
         let most = if self.engine == Engine::Cublas { 1 } else { MAX_GRID_Z };
         let count = if self.c.span.len == 0 { self.batch.count.min(1) } else { self.batch.count };
         (0..count).step_by(most).try_for_each(|first| {
-            let part = self.products(first, most.min(count - first));
-            // SAFETY: its operands are parts of this command's.
-            unsafe { part.execute_with(cuda, None, Factor::One, Matrix::NONE) }
+            // SAFETY: passed on from the caller.
+            unsafe { self.products(cuda, first, most.min(count - first)) }
         })
     }
 }
 
 impl<T: Scalar> Gemm<T> {
-    /// `count` of the batch's products, from number `first` on.
-    fn products(&self, first: usize, count: usize) -> Self {
-        let from_first = |matrix: MatrixSpan<T>, operand: usize| {
-            let skipped = first * self.batch.strides[operand];
-            let address = matrix.span.global().add(skipped).address();
-            MatrixSpan { span: Span::new(address, matrix.span.len - skipped), ..matrix }
-        };
-        let (a, b, c) = (from_first(self.a, 0), from_first(self.b, 1), from_first(self.c, 2));
-        Self { a, b, c, batch: Batch { count, ..self.batch }, ..*self }
-    }
-
-    /// Queues the product, with the stages of a [`Store`] that only networks use. An `addend` takes
-    /// the place of `beta * c`, so it needs a `beta` of zero.
+    /// Queues `count` of the batch's products, from number `first` on.
     ///
     /// # Safety
-    /// As for [`Execute::execute`], for the matrices of these stages too, which are shaped as `c`.
-    pub(super) unsafe fn execute_with(
-        &self,
-        cuda: &mut Cuda,
-        addend: Option<Matrix<T>>,
-        factor: Factor<T>,
-        slope: Matrix<T>,
-    ) -> Result<()> {
-        let (a, b, out) = (self.a.params()?, self.b.params()?, self.c.params()?);
-        let problem = Problem {
-            arithmetic: Arithmetic::of::<T>(self.precision, &cuda.context().card),
-            form: Form::Product([self.transpose_a, self.transpose_b]),
-            m: out.rows,
-            n: out.cols,
-            k: if self.transpose_a { a.rows } else { a.cols },
+    /// As for [`Execute::execute`].
+    unsafe fn products(&self, cuda: &mut Cuda, first: usize, count: usize) -> Result<()> {
+        let from_first = |matrix: MatrixSpan<T>, operand: usize| {
+            matrix.params().map(|matrix| matrix.shifted(first * self.batch.strides[operand]))
         };
-        let bias =
-            self.bias.map_or(Matrix::NONE, |bias| Matrix { data: bias.global(), rows: 1, ..out });
+        let (a, b, out) = (from_first(self.a, 0)?, from_first(self.b, 1)?, from_first(self.c, 2)?);
+        let product =
+            Product::new(cuda, [a, b], [self.transpose_a, self.transpose_b], self.precision);
+        let row = |bias: Span<T>| Matrix { data: bias.global(), rows: 1, ..out };
         let Self { alpha, beta, activation, .. } = *self;
-        let store = Store { out, alpha, beta, addend: out, bias, activation, factor, slope };
-        // SAFETY: passed on from the caller.
+        let bias = self.bias.map_or(Matrix::NONE, row);
+        let store = Store { alpha, beta, addend: out, bias, activation, ..Store::plain(out) };
+        // SAFETY: the operands are parts of this command's.
         unsafe {
-            if self.batch.count > 1 {
-                let card = cuda.context().card.multiprocessors;
-                let tiling = problem.batch_tiling(self.batch.count as u32, card);
-                return Product { problem, a, b }.launch(cuda, tiling, self.batch, store);
+            if count == 1 {
+                return product.run(cuda, self.engine, store);
             }
-            if let Algorithm::Tiles(tiling) = cuda.algorithm(problem, self.engine) {
-                return Product { problem, a, b }.run(cuda, tiling, store.plus(addend));
-            }
-            cublas::gemm(cuda, self)?;
-            let is_plain =
-                self.bias.is_none() && addend.is_none() && activation == Activation::Identity;
-            if is_plain && matches!(factor, Factor::One) && slope.rows == 0 {
-                return Ok(());
-            }
-            let epilogue = Store { alpha: T::ONE, beta: T::ZERO, ..store }.plus(addend);
-            finish(cuda, finish::Params { parts: out, m: out.rows, epilogue })
+            let (problem, card) = (product.problem, cuda.context().card.multiprocessors);
+            let tiling = problem.tiling_of(|size| problem.tiles(size) * count as u64, false, card);
+            product.launch(cuda, tiling, Batch { count, ..self.batch }, store)
         }
     }
 }
 
-/// An epilogue, and the kernels that end in it.
-pub(super) trait Epilogue<T>: Copy {
-    fn tiled(problem: Problem, size: Size) -> Option<Tiled<T, Self>>;
-    fn alone() -> Kernel<finish::Params<T, Self>>;
-}
-
-impl<T: Scalar> Epilogue<T> for Store<T> {
-    fn tiled(problem: Problem, size: Size) -> Option<Tiled<T, Self>> {
-        let [a, b] = problem.form.transposed().map(usize::from);
-        let single = problem.arithmetic.family(size);
-        Some(Kernel::for_type::<T, _, _>(single.store[a][b], double::FAMILY.store[a][b]))
-    }
-
-    fn alone() -> Kernel<finish::Params<T, Self>> {
-        Kernel::for_type::<T, _, _>(finish::finish_f32, finish::finish_f64)
-    }
-}
-
-impl Epilogue<f32> for Update {
-    fn tiled(problem: Problem, size: Size) -> Option<Tiled<f32, Self>> {
-        problem.arithmetic.family(size).update.filter(|_| problem.form == Form::WeightGradient)
-    }
-
-    fn alone() -> Kernel<finish::Params<f32, Self>> {
-        finish::finish_update
-    }
-}
-
-/// A product for warpmill's own kernels.
-pub(super) struct Product<T> {
+/// A product whose factors are `F` in memory.
+pub(super) struct Product<F> {
     pub problem: Problem,
-    pub a: Matrix<T>,
-    pub b: Matrix<T>,
+    pub a: Matrix<F>,
+    pub b: Matrix<F>,
 }
 
-impl<T: Scalar> Product<T> {
+impl<F: Element> Product<F> {
+    /// `op(a) * op(b)`. A bf16 `a` is never transposed.
+    pub fn new(
+        cuda: &Cuda,
+        [a, b]: [Matrix<F>; 2],
+        transposed: [bool; 2],
+        precision: Precision,
+    ) -> Self {
+        let (m, k) = if transposed[0] { (a.cols, a.rows) } else { (a.rows, a.cols) };
+        let n = if transposed[1] { b.rows } else { b.cols };
+        let arithmetic = Arithmetic::of::<F>(precision, &cuda.context().card);
+        Self { problem: Problem { arithmetic, form: Form::Product(transposed), m, n, k }, a, b }
+    }
+
+    /// Queues it, with whichever kernels `engine` leads to. Only bf16 factors have a bf16 output.
+    ///
     /// # Safety
-    /// As for [`Execute::execute`], for the factors and for the epilogue's operands.
-    pub unsafe fn run<E: Epilogue<T>>(
+    /// As for [`Execute::execute`], for the factors and for the operands of `store`.
+    pub unsafe fn run<O: Element<Real = F::Real>>(
         &self,
         cuda: &mut Cuda,
-        tiling: Tiling,
-        epilogue: E,
+        engine: Engine,
+        store: Store<O>,
     ) -> Result<()> {
         let Problem { m, n, .. } = self.problem;
-        let parts = self.parts(tiling);
         // SAFETY: passed on from the caller. The scratch memory has room for every part.
         unsafe {
-            if parts == 1 {
-                return self.launch(cuda, tiling, Batch::ONE, epilogue);
+            let Algorithm::Tiles(tiling) = cuda.algorithm(self.problem, engine) else {
+                return self.run_in_cublas(cuda, store);
+            };
+            let count = self.problem.part_count(tiling);
+            if count == 1 {
+                return self.launch(cuda, tiling, Batch::ONE, store);
             }
-            let (rows, ld) = (extent(parts as usize * m as usize)?, n.next_multiple_of(8) as usize);
-            let parts = Matrix { data: cuda.scratch(rows as usize * ld)?, ld, rows, cols: n };
-            self.launch(cuda, tiling, Batch::ONE, Store::plain(parts))?;
-            finish(cuda, finish::Params { parts, m, epilogue })
+            let parts = scratch_matrix(cuda, count as usize * m as usize, n)?;
+            self.launch(cuda, tiling, Batch::ONE, Store::<F::Real>::plain(parts))?;
+            finish(cuda, finish::Params { parts, m, epilogue: store })
         }
     }
 
-    /// Rounding the parts up to whole steps can leave fewer than were planned.
-    fn parts(&self, tiling: Tiling) -> u32 {
-        self.problem.k.div_ceil(self.problem.part_len(tiling)).max(1)
+    /// cuBLAS scales the sums, and adds the output to them. A second kernel does anything else.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn run_in_cublas<O: Element<Real = F::Real>>(
+        &self,
+        cuda: &mut Cuda,
+        store: Store<O>,
+    ) -> Result<()> {
+        let (Matrix { data, ld, rows, cols }, zero) = (store.out, F::Real::ZERO);
+        let sums = match O::BF16 {
+            true => scratch_matrix(cuda, rows as usize, cols)?,
+            false => Matrix { data: data.cast(), ld, rows, cols },
+        };
+        let adds_output = store.addend.data.address() == data.address();
+        let (first, second) = if adds_output { (store.beta, zero) } else { (zero, store.beta) };
+        let is_done = !O::BF16
+            && second == zero
+            && (store.bias.rows, store.slope.rows) == (0, 0)
+            && matches!((store.activation, store.factor), (Activation::Identity, Factor::One));
+        let epilogue = Store { alpha: F::Real::ONE, beta: second, ..store };
+        // SAFETY: passed on from the caller. The sums are the output, or scratch memory of its shape.
+        unsafe {
+            cublas::gemm(cuda, self, &[store.alpha, first], sums)?;
+            if is_done {
+                Ok(())
+            } else {
+                finish(cuda, finish::Params { parts: sums, m: rows, epilogue })
+            }
+        }
     }
 
     /// # Safety
     /// As for [`Self::run`], and the epilogue's output has rows for every part.
-    unsafe fn launch<E: Epilogue<T>>(
+    unsafe fn launch<O: Element>(
         &self,
         cuda: &mut Cuda,
         tiling: Tiling,
         Batch { count, strides }: Batch,
-        epilogue: E,
+        epilogue: Store<O>,
     ) -> Result<()> {
         let Self { problem: problem @ Problem { arithmetic, m, n, k, .. }, a, b } = *self;
-        let kernel = E::tiled(problem, tiling.size)
-            .ok_or_else(|| Error::unavailable("no kernel has this product's form"))?;
+        let (kernel, tiles) = (self.kernel(tiling.size), problem.tiles(tiling.size));
         let shape = Shape {
-            grid: [extent(problem.tiles(tiling.size) as usize)?, self.parts(tiling), count as u32],
+            grid: [extent(tiles as usize)?, problem.part_count(tiling), count as u32],
             block: [kernel.threads, 1, 1],
             shared_bytes: arithmetic.tile(tiling.size).shared_bytes(),
         };
         let (part, bf16) = (problem.part_len(tiling), arithmetic == Arithmetic::Bf16);
+        let params = Params { a, b, m, n, k, part, strides, bf16, epilogue };
         // SAFETY: the shape is the tile's; the rest is passed on from the caller.
-        unsafe {
-            cuda.launch_shaped(
-                kernel,
-                shape,
-                &Params { a, b, m, n, k, part, strides, bf16, epilogue },
-            )
+        unsafe { cuda.launch_shaped(kernel, shape, &params) }
+    }
+
+    fn kernel<O: Element>(&self, size: Size) -> Tiled<F, O> {
+        let [a, b] = self.problem.form.transposed().map(usize::from);
+        match self.problem.arithmetic {
+            Arithmetic::StoredBf16 if O::BF16 => instance(size.bf16_family().products.0[b]),
+            Arithmetic::StoredBf16 => instance(size.bf16_family().products.1[b]),
+            Arithmetic::F64 => instance(double::FAMILY.products[a][b]),
+            arithmetic => instance(arithmetic.family(size).products[a][b]),
         }
     }
 }
 
+/// A generic kernel's instance, for generic code that has chosen it by its elements.
+pub(super) fn instance<P, Q>(kernel: Kernel<P>) -> Kernel<Q> {
+    debug_assert_eq!(size_of::<P>(), size_of::<Q>());
+    Kernel::new(kernel.name, kernel.module, kernel.threads)
+}
+
+/// A matrix in the stream's scratch memory, with whole sectors in each row.
+pub(super) fn scratch_matrix<T>(cuda: &mut Cuda, rows: usize, cols: u32) -> Result<Matrix<T>> {
+    let (rows, ld) = (extent(rows)?, cols.next_multiple_of(8) as usize);
+    Ok(Matrix { data: cuda.scratch(rows as usize * ld)?, ld, rows, cols })
+}
+
 /// # Safety
 /// As for [`Execute::execute`], for the parts and for the epilogue's operands.
-unsafe fn finish<T, E: Epilogue<T>>(cuda: &mut Cuda, params: finish::Params<T, E>) -> Result<()> {
-    let quads = params.m as usize * params.parts.cols.div_ceil(4) as usize;
-    let blocks = extent(quads.div_ceil(finish::THREADS as usize))?;
+unsafe fn finish<O: Element>(
+    cuda: &mut Cuda,
+    params: finish::Params<O::Real, Store<O>>,
+) -> Result<()> {
+    let kernel = match (O::BF16, O::Real::DOUBLE) {
+        (true, _) => instance(bf16::finish_bf16),
+        (_, false) => instance(finish::finish_f32),
+        (_, true) => instance(finish::finish_f64),
+    };
     // SAFETY: passed on from the caller.
-    unsafe { cuda.launch(E::alone(), [blocks, 1, 1], &params) }
+    unsafe { cuda.launch(kernel, [extent(params.blocks() as usize)?, 1, 1], &params) }
 }

@@ -13,6 +13,7 @@ mod epilogue;
 mod foreign;
 mod gather;
 mod gemm;
+mod gradients;
 mod graph;
 mod history;
 mod index;

@@ -66,7 +66,7 @@ impl Execute<Cuda> for WholeNetwork {
             depth: self.layers.len() as u32,
         };
         let kernel = match footprint.arithmetic {
-            Arithmetic::Bf16 => network::bf16::network_bf16,
+            Arithmetic::Bf16 | Arithmetic::StoredBf16 => network::bf16::network_bf16,
             Arithmetic::Tf32 => network::tf32::network_tf32,
             Arithmetic::F32 | Arithmetic::F64 => network::single::network_f32,
         };

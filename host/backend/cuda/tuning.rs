@@ -16,7 +16,7 @@ use crate::backend::lock;
 use crate::files::{cache_folder, replace_file};
 use crate::{ErrorKind, Result};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The exceptions to the fixed rule on one card.
@@ -32,35 +32,39 @@ pub(crate) struct Tuning {
 impl Cuda {
     /// How to compute `problem` with `engine`.
     pub(super) fn algorithm(&self, problem: Problem, engine: Engine) -> Algorithm {
+        if engine == Engine::Cublas {
+            return Algorithm::Cublas;
+        }
+        let tuned = self.tuned_tiling(problem);
+        if engine == Engine::Automatic && self.takes_cublas(problem) {
+            return Algorithm::Cublas;
+        }
+        let by_rule = || problem.tiling(self.context().card.multiprocessors);
+        Algorithm::Tiles(tuned.unwrap_or_else(by_rule))
+    }
+
+    /// Whether cuBLAS is the choice for `problem`, and is installed.
+    pub(super) fn takes_cublas(&self, problem: Problem) -> bool {
+        let tuned = self.tuned(problem, problem.prefers_cublas());
         // Loading cuBLAS takes long, so only a product that would use it asks for it.
-        let prefers_cublas = || self.preferred(problem) == Algorithm::Cublas;
-        match engine {
-            Engine::Cublas => Algorithm::Cublas,
-            Engine::Automatic if prefers_cublas() && cublas::is_available(self) => {
-                Algorithm::Cublas
-            }
-            _ => Algorithm::Tiles(self.tiling(problem)),
+        tuned.map_or(problem.prefers_cublas(), |tuned| tuned == Algorithm::Cublas)
+            && cublas::is_available(self)
+    }
+
+    /// What takes the place of the rule's tiling for `problem`, if anything does.
+    pub(super) fn tuned_tiling(&self, problem: Problem) -> Option<Tiling> {
+        match self.tuned(problem, true)? {
+            Algorithm::Tiles(tiling) => Some(tiling),
+            Algorithm::Cublas => None,
         }
     }
 
-    /// How to compute `problem` with warpmill's own kernels.
-    pub(super) fn tiling(&self, problem: Problem) -> Tiling {
-        match self.preferred(problem) {
-            Algorithm::Tiles(tiling) => tiling,
-            Algorithm::Cublas => problem.tiling(self.context().card.multiprocessors),
-        }
-    }
-
-    fn preferred(&self, problem: Problem) -> Algorithm {
+    fn tuned(&self, problem: Problem, is_worth_tuning: bool) -> Option<Algorithm> {
         let mut tuning = lock(&self.context().tuning);
-        if let Some(seen) = &mut tuning.seen {
+        if let Some(seen) = tuning.seen.as_mut().filter(|_| is_worth_tuning) {
             seen.insert(problem);
         }
-        let tuned = tuning
-            .forced
-            .map(Algorithm::Tiles)
-            .or_else(|| tuning.algorithms.get(&problem).copied());
-        tuned.unwrap_or_else(|| problem.algorithm(self.context().card.multiprocessors))
+        tuning.forced.map(Algorithm::Tiles).or_else(|| tuning.algorithms.get(&problem).copied())
     }
 }
 
@@ -143,7 +147,7 @@ mod tests {
     #[test]
     fn a_damaged_file_or_another_versions_is_ignored() {
         assert_eq!(read_edited("}", ""), None);
-        assert_eq!(read_edited("\"format\": 1", "\"format\": 2"), None);
+        assert_eq!(read_edited("\"format\": 2", "\"format\": 1"), None);
         assert_eq!(read_edited(VERSION, "0.0.0"), None);
     }
 

@@ -8,7 +8,10 @@
 //!   stored only where the output does not give it.
 //! - The gradient along a skip connection is never copied: it is an addend of that same kernel.
 //! - Nothing is computed for frozen parameters, or for what only leads to them.
+//! - On a card, a narrow head also gives its input's gradient, and one instruction at the end makes
+//!   every dense layer's weight gradient. In bf16, a chain of dense layers keeps its factors so.
 
+mod dense;
 mod encoding;
 mod network;
 
@@ -47,25 +50,34 @@ struct Lowering<'a> {
 
 impl Program {
     pub(super) fn new(mlp: &Mlp, purpose: Purpose, options: Options) -> Self {
-        let empty = || Self { purpose, options, instructions: Vec::new(), widths: Vec::new() };
+        let first_fused_node = network::first_fused_node(mlp, options, purpose.has_backward());
+        let empty = || Self {
+            purpose,
+            options,
+            instructions: Vec::new(),
+            widths: Vec::new(),
+            stores_bf16: first_fused_node.is_none() && dense::stores_bf16(mlp, purpose, options),
+            bf16_widths: Vec::new(),
+        };
         let mut lowering = Lowering {
             architecture: &mlp.architecture,
             parameters: &mlp.parameters,
             program: empty(),
-            first_fused_node: network::first_fused_node(mlp, options, purpose.has_backward()),
+            first_fused_node,
             slot: Slot::Own,
         };
+        let input = lowering.begin();
         match purpose {
             Purpose::Predict => {
-                let trace = lowering.forward(Slot::Input, Some(Slot::Output), false);
+                let trace = lowering.forward(input, Some(Slot::Output), false);
                 lowering.program.instructions.extend(trace.network.map(Instruction::Network));
             }
             Purpose::Forward => drop(lowering.saved_forward()),
-            Purpose::Evaluate => match lowering.forward(Slot::Input, None, false) {
+            Purpose::Evaluate => match lowering.forward(input, None, false) {
                 Trace { network: Some(network), .. } => {
                     lowering.emit(Instruction::Network(network))
                 }
-                Trace { stages, .. } => lowering.score(&stages, None),
+                Trace { stages, .. } => drop(lowering.score(&stages, false)),
             },
             Purpose::Backward { sink, to_input } => {
                 lowering.slot = Slot::Saved;
@@ -78,13 +90,16 @@ impl Program {
             }
             Purpose::Train { sink, weighted } => {
                 lowering.program.instructions.extend(weighted.then_some(Instruction::SumWeights));
-                let trace = lowering.forward(Slot::Input, None, true);
-                let gradient = trace.network.is_none().then(|| lowering.matrix(mlp.outputs()));
-                if gradient.is_some() {
-                    lowering.score(&trace.stages, gradient);
-                }
+                let trace = lowering.forward(input, None, true);
+                let gradient = match trace.network {
+                    None => lowering.score(&trace.stages, true),
+                    Some(_) => None,
+                };
                 lowering.backward(trace, gradient, sink, false);
             }
+        }
+        if mlp.device().0.groups_weight_gradients() {
+            lowering.group_gradients();
         }
         lowering.program
     }
@@ -132,10 +147,13 @@ impl Lowering<'_> {
             // No later kernel reads the network's output, to take the slope from it.
             let derived = match is_output {
                 true => nodes[last].is_bare(),
-                false => activation.output_gives_slope() && dropout.is_none(),
+                false => self.output_gives_slope(activation) && dropout.is_none(),
             };
             let addend = if let NodeKind::Add { skip } = kind { Some(skip) } else { None };
-            values[last + 1] = output.filter(|_| is_output).unwrap_or_else(|| self.matrix(width));
+            values[last + 1] = match is_output {
+                true => output.unwrap_or_else(|| self.matrix(width)),
+                false => self.factor(width),
+            };
             let forward = Forward {
                 node: self.architecture.name(first),
                 operator: self.operator(first, trains),
@@ -174,17 +192,22 @@ impl Lowering<'_> {
         }
     }
 
-    fn score(&mut self, stages: &[Stage], gradient: Option<Slot>) {
-        let layer = stages[stages.len() - 1].forward;
+    /// Gives the place of the loss's gradient, if it is wanted.
+    fn score(&mut self, stages: &[Stage], has_gradient: bool) -> Option<Slot> {
+        let (layer, width) = (stages[stages.len() - 1].forward, self.architecture.outputs());
         let is_head = matches!(layer.operator, Operator::Dense { .. })
             && layer.activation == crate::Activation::Identity
-            && (layer.addend, layer.dropout) == (None, None);
+            && (layer.addend, layer.dropout) == (None, None)
+            && (self.is_narrow() || !self.program.stores_bf16);
+        let place = if is_head { Self::factor } else { Self::matrix };
+        let gradient = has_gradient.then(|| place(self, width));
         if is_head {
             self.program.instructions.pop();
-            self.emit(Instruction::Head { layer, gradient });
+            self.emit(Instruction::Head { layer, gradient, input_gradient: None });
         } else {
             self.emit(Instruction::Score { outputs: layer.output, gradient });
         }
+        gradient
     }
 
     /// `gradient` is the loss's, with respect to the output, unless a whole network has the loss.
@@ -221,7 +244,8 @@ impl Lowering<'_> {
         let mut skipped: Vec<Option<Slot>> = vec![None; activations];
 
         let Some(&last) = stages.last().filter(|last| wanted[last.output]) else { return gradient };
-        let mut delta = self.pass_through(last, gradient, None, derivatives[last.output]);
+        let delta = self.pass_through(last, gradient, None, derivatives[last.output]);
+        let mut delta = self.as_factor(delta, self.architecture.width(last.output));
         for &stage in stages.iter().rev().take_while(|stage| wanted[stage.output]) {
             let Stage { forward: Forward { node, operator, input, .. }, .. } = stage;
             if let Some(skip) = stage.addend.filter(|&skip| wanted[skip]) {
@@ -284,7 +308,7 @@ impl Lowering<'_> {
     fn gradient_of(&mut self, activation: usize) -> Slot {
         match activation {
             0 => Slot::InputGradient,
-            _ => self.matrix(self.architecture.width(activation)),
+            _ => self.factor(self.architecture.width(activation)),
         }
     }
 

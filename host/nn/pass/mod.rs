@@ -1,17 +1,18 @@
 //! A program with memory for its matrices, and the command that each instruction becomes.
 
+mod dense;
 mod network;
 
 use std::ops::Range;
 
 use warpmill_formulas::{Dropout, Rule, Step};
 
+use self::dense::Stored;
 use super::program::{self, Backward, Forward, Operator, Options, Program, Slot};
 use super::{Instruction, Mlp, PaddedMatrix, Parameters, Purpose, Scoring, Sink};
 use crate::backend::command::{
-    AnyCommand, DenseBackward, DenseForward, DenseHead, Derivative, Epilogue, GradientSink,
-    InputGradient, LayerNormBackward, LayerNormForward, ScaleAddBackward, ScaleAddForward,
-    StepSource, Update,
+    AnyCommand, Bfloat16, Derivative, Epilogue, GradientSink, InputGradient, LayerNormBackward,
+    LayerNormForward, ScaleAddBackward, ScaleAddForward, StepSource, Update,
 };
 use crate::backend::{MatrixSpan, Span};
 use crate::stream::{CommandList, ListOperation};
@@ -20,8 +21,12 @@ use crate::{Buffer, Error, Matrix, MatrixMut, Precision, Result, Stream, View, V
 pub(crate) struct Pass {
     pub program: Program,
     matrices: Vec<PaddedMatrix>,
+    bf16: Vec<PaddedMatrix<Bfloat16>>,
     /// The rows that they have, once there are any.
     capacity: Option<usize>,
+    /// If the program stores bf16, each bucket's weight in that. Nothing but this pass reads them.
+    copies: Vec<Buffer<Bfloat16>>,
+    copy_lens: Vec<usize>,
 }
 
 /// What one run of a pass works on. It has all that the program's purpose calls for.
@@ -38,6 +43,8 @@ pub(crate) struct Operands<'a> {
     pub first_row: usize,
     pub step: StepOperand<'a>,
     pub input: Option<Matrix<'a, f32>>,
+    /// In place of `input`, for a [gathered](Pass::gathered) pass that stores bf16.
+    pub bf16_input: Option<Matrix<'a, Bfloat16>>,
     pub output: Option<MatrixMut<'a, f32>>,
     pub output_gradient: Option<Matrix<'a, f32>>,
     pub input_gradient: Option<MatrixMut<'a, f32>>,
@@ -80,8 +87,18 @@ impl Pass {
         Self::with_options(mlp, purpose, mlp.options)
     }
 
+    /// One for the trainer, which gives it its input in bf16 if [`Program::stores_bf16`], and calls
+    /// [`Self::refresh`].
+    pub fn gathered(mlp: &Mlp, purpose: Purpose) -> Self {
+        Self::with_options(mlp, purpose, Options { gathered: true, ..mlp.options })
+    }
+
     pub(super) fn with_options(mlp: &Mlp, purpose: Purpose, options: Options) -> Self {
-        Self { program: Program::new(mlp, purpose, options), matrices: Vec::new(), capacity: None }
+        let program = Program::new(mlp, purpose, options);
+        let copied = mlp.parameters.buckets.iter().filter(|_| program.stores_bf16);
+        let copy_lens = copied.map(|it| it.packing.0.inputs * it.packing.0.panel).collect();
+        let (matrices, bf16, copies) = Default::default();
+        Self { program, matrices, bf16, capacity: None, copies, copy_lens }
     }
 
     pub fn capacity(&self) -> usize {
@@ -90,11 +107,14 @@ impl Pass {
 
     /// Makes room for `rows`. What it held may be lost.
     pub fn reserve(&mut self, stream: &Stream, rows: usize) -> Result<()> {
+        for &len in &self.copy_lens[self.copies.len()..] {
+            self.copies.push(stream.zeros(len)?.tracked());
+        }
         if self.capacity < Some(rows) {
-            (self.matrices, self.capacity) = Default::default();
-            let matrices = self.program.widths.iter();
-            let matrices = matrices.map(|&cols| PaddedMatrix::zeros(stream, rows, cols));
-            (self.matrices, self.capacity) = (matrices.collect::<Result<_>>()?, Some(rows));
+            (self.matrices, self.bf16, self.capacity) = Default::default();
+            let matrices = PaddedMatrix::many(stream, rows, &self.program.widths)?;
+            let bf16 = PaddedMatrix::many(stream, rows, &self.program.bf16_widths)?;
+            (self.matrices, self.bf16, self.capacity) = (matrices, bf16, Some(rows));
         }
         Ok(())
     }
@@ -115,11 +135,20 @@ impl Pass {
         operands: &Operands<'a>,
         range: Range<usize>,
     ) -> Result<()> {
-        self.program.instructions[range].iter().try_for_each(|instruction| {
-            list.push(|operation| {
-                Describer { pass: self, operands, operation }.command(instruction)
-            })
-        })
+        if range.contains(&0) {
+            self.require_fresh_copies(list, operands.parameters);
+        }
+        let mut instructions = self.program.instructions[range].iter();
+        instructions.try_for_each(|it| self.describe_instruction(list, operands, it))
+    }
+
+    fn describe_instruction<'a>(
+        &'a self,
+        list: &mut CommandList<'a>,
+        operands: &Operands<'a>,
+        instruction: &Instruction,
+    ) -> Result<()> {
+        list.push(|operation| Describer { pass: self, operands, operation }.command(instruction))
     }
 }
 
@@ -133,6 +162,7 @@ impl<'a> Operands<'a> {
             first_row: 0,
             step: StepOperand::default(),
             input: None,
+            bf16_input: None,
             output: None,
             output_gradient: None,
             input_gradient: None,
@@ -177,12 +207,9 @@ impl<'a> Describer<'a, '_> {
         Ok(match *instruction {
             Instruction::SumWeights => scoring()?.describe_sum(self.operation)?.into(),
             Instruction::Forward(forward) => self.forward(forward)?,
-            Instruction::Head { layer, gradient } => {
-                let scoring = scoring()?;
-                let forward = self.dense(layer, given(layer.operator.bucket())?)?;
-                let gradient = self.write_any(gradient)?;
-                let score = scoring.describe(self.operation, forward.output, gradient)?;
-                DenseHead { forward, score }.into()
+            Instruction::Round { weights, matrix } => self.round(weights, matrix)?.into(),
+            Instruction::Head { layer, gradient, input_gradient } => {
+                self.dense_head(layer, gradient, input_gradient)?
             }
             Instruction::Score { outputs, gradient } => {
                 let scoring = scoring()?;
@@ -190,6 +217,7 @@ impl<'a> Describer<'a, '_> {
                 scoring.describe(self.operation, outputs, gradient)?.into()
             }
             Instruction::Backward(backward) => self.backward(backward)?,
+            Instruction::Gradients(ref layers) => self.dense_gradients(layers)?,
             Instruction::Encode { ref encoding, input, output } => {
                 self.encode(encoding, input, output)?.into()
             }
@@ -209,7 +237,7 @@ impl<'a> Describer<'a, '_> {
 
     fn forward(&mut self, forward: Forward) -> Result<AnyCommand> {
         Ok(match forward.operator {
-            Operator::Dense { bucket } => self.dense(forward, bucket)?.into(),
+            Operator::Dense { .. } => self.dense_forward(forward)?,
             Operator::LayerNorm { bucket, epsilon, statistics } => LayerNormForward {
                 weights: self.weights(bucket, None)?,
                 input: self.read(forward.input)?,
@@ -228,32 +256,19 @@ impl<'a> Describer<'a, '_> {
         })
     }
 
-    fn dense(&mut self, forward: Forward, bucket: usize) -> Result<DenseForward> {
-        let (weights, input) = (self.weights(bucket, None)?, self.read(forward.input)?);
-        let Epilogue { activation, dropout, step, output, slope } = self.epilogue(forward)?;
-        Ok(DenseForward {
-            input,
-            weights,
-            layout: self.operands.parameters.buckets[bucket].packing.0,
-            addend: self.read_any(forward.addend)?,
-            activation,
-            dropout,
-            step,
-            output,
-            slope,
-            precision: self.precision(),
-        })
-    }
-
     fn epilogue(&mut self, forward: Forward) -> Result<Epilogue> {
-        let step = forward.dropout.map(|_| self.operands.step).unwrap_or_default();
         Ok(Epilogue {
             activation: forward.activation,
             dropout: self.dropout(forward.dropout),
-            step: step.describe(self.operation)?,
+            step: self.seed(forward)?,
             output: self.write(forward.output)?,
             slope: self.write_any(forward.slope)?,
         })
+    }
+
+    /// The step, if this node's dropout needs its seed.
+    fn seed(&mut self, forward: Forward) -> Result<StepSource> {
+        forward.dropout.map(|_| self.operands.step).unwrap_or_default().describe(self.operation)
     }
 
     fn dropout(&self, dropout: Option<(f32, u32)>) -> Dropout {
@@ -266,35 +281,33 @@ impl<'a> Describer<'a, '_> {
     }
 
     fn backward(&mut self, backward: Backward) -> Result<AnyCommand> {
-        let (input, delta) = (self.read(backward.input)?, self.read(backward.delta)?);
-        let input_gradient =
-            backward.input_gradient.map(|it| self.input_gradient(it)).transpose()?;
-        let sink = backward.operator.bucket().zip(backward.sink);
-        let sink = sink.map(|(bucket, sink)| self.sink(bucket, sink)).transpose()?;
+        let mut operands = || {
+            let (input, delta) = (self.read(backward.input)?, self.read(backward.delta)?);
+            let wanted = backward.input_gradient.map(|it| self.input_gradient(it)).transpose()?;
+            let sink = backward.operator.bucket().zip(backward.sink);
+            let sink = sink.map(|(bucket, sink)| self.sink(bucket, sink)).transpose()?;
+            Ok::<_, Error>((input, delta, wanted, sink))
+        };
         Ok(match backward.operator {
-            Operator::Dense { bucket } => DenseBackward {
-                input,
-                delta,
-                weights: self.weights(bucket, backward.sink)?,
-                layout: self.operands.parameters.buckets[bucket].packing.0,
-                input_gradient,
-                sink,
-                precision: self.precision(),
-            }
-            .into(),
+            Operator::Dense { .. } => self.dense_backward(backward)?,
             Operator::LayerNorm { bucket, statistics, .. } => {
+                let (input, delta, input_gradient, sink) = operands()?;
                 let weights = self.weights(bucket, backward.sink)?;
                 let statistics = self.read(given(statistics)?)?;
                 LayerNormBackward { input, delta, statistics, weights, input_gradient, sink }.into()
             }
             Operator::Scale { bucket } => {
+                let (input, delta, input_gradient, sink) = operands()?;
                 let scale = bucket.map(|bucket| self.weights(bucket, backward.sink)).transpose()?;
                 ScaleAddBackward { input, delta, scale, input_gradient, sink }.into()
             }
         })
     }
 
-    fn input_gradient(&mut self, gradient: program::InputGradient) -> Result<InputGradient> {
+    fn input_gradient<F: Stored>(
+        &mut self,
+        gradient: program::InputGradient,
+    ) -> Result<InputGradient<F>> {
         Ok(InputGradient {
             delta: self.write(gradient.delta)?,
             addend: self.read_any(gradient.addend)?,
@@ -328,13 +341,13 @@ impl<'a> Describer<'a, '_> {
         }
     }
 
-    fn read(&mut self, slot: Slot) -> Result<MatrixSpan<f32>> {
-        let (name, matrix) = self.matrix(slot)?;
+    fn read<F: Stored>(&mut self, slot: Slot) -> Result<MatrixSpan<F>> {
+        let (name, matrix) = F::matrix(self, slot)?;
         self.operation.read_matrix(name, matrix)
     }
 
-    fn write(&mut self, slot: Slot) -> Result<MatrixSpan<f32>> {
-        let (name, matrix) = self.matrix(slot)?;
+    fn write<F: Stored>(&mut self, slot: Slot) -> Result<MatrixSpan<F>> {
+        let (name, matrix) = F::matrix(self, slot)?;
         self.operation.write_matrix(name, MatrixMut(matrix))
     }
 
@@ -342,7 +355,7 @@ impl<'a> Describer<'a, '_> {
         slot.map(|slot| self.read(slot)).transpose()
     }
 
-    fn write_any(&mut self, slot: Option<Slot>) -> Result<Option<MatrixSpan<f32>>> {
+    fn write_any<F: Stored>(&mut self, slot: Option<Slot>) -> Result<Option<MatrixSpan<F>>> {
         slot.map(|slot| self.write(slot)).transpose()
     }
 
@@ -356,6 +369,7 @@ impl<'a> Describer<'a, '_> {
             Slot::InputGradient => ("input_gradient", given(operands.input_gradient.as_ref())?.0),
             Slot::Own(index) => ("the workspace", own(self.pass, index)?),
             Slot::Saved(index) => ("the workspace", own(given(operands.saved)?.0, index)?),
+            Slot::Bf16(_) | Slot::Bf16Input => given(None)?,
         })
     }
 }

@@ -23,6 +23,21 @@ pub unsafe fn copy_16<T>(from: Global<T>, to: Shared<T>) {
     }
 }
 
+/// As [`copy_16`], but reads only the first `bytes`, and fills the rest of the target with zeros.
+///
+/// # Safety
+/// As for [`copy_16`], but the source need have only those bytes, which are at most 16.
+#[inline(always)]
+pub(crate) unsafe fn copy_16_padded<T>(from: Global<T>, to: Shared<T>, bytes: u32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "cp.async.cg.shared.global [{}], [{}], 16, {};",
+            in(reg32) to.address(), in(reg64) from.address(), in(reg32) bytes, options(nostack),
+        );
+    }
+}
+
 /// Starts to copy 4 bytes.
 ///
 /// # Safety

@@ -126,6 +126,18 @@ pub unsafe fn load_matrices(row: Shared<f32>) -> [f32; 4] {
     [a, b, c, d]
 }
 
+impl Bf16 {
+    /// [`load_matrices`] of bf16.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub(crate) unsafe fn load_matrices(row: Shared<u16>) -> [Self; 4] {
+        // SAFETY: the caller's promise.
+        unsafe { load_matrices(row.cast()) }.map(|word| Self(word.to_bits()))
+    }
+}
+
 /// The same for matrices of 8 by 8 halves of words, which it transposes: lane `4g + t` gets column
 /// `g` of rows `2t` and `2t + 1`.
 ///

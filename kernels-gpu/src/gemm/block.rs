@@ -1,28 +1,40 @@
 //! A block's work from start to end.
 
-use warpmill_formulas::Real;
-
 use super::operand::{Left, Operand, Right, Window};
 use super::{PATCH, Params, Tile};
 use crate::device::hint::rolled;
 use crate::device::shared::dynamic_shared_mem;
 use crate::device::warp::WARP_SIZE;
 use crate::device::{Shared, thread};
+use crate::element::{Convert, Element};
 use crate::epilogue::Epilogue;
-use crate::matrix::{Quad, QuadAccess, add};
+use crate::matrix::{Matrix, Quad, QuadAccess, add};
 
 /// What a family of kernels is specialized to.
 pub trait Shape {
     const TILE: Tile;
-    type Element: Real;
+    /// The factors, as they are in memory.
+    type Element: Convert;
     type MainLoop: MainLoop<Self::Element>;
+
+    /// The quads of a patch from each warp that fall to a thread, once the slices are added.
+    const ROUNDS: u32 = Self::TILE.warps_in_slice() * PATCH * ACROSS / Self::TILE.threads();
+    /// Those of the whole tile.
+    const TURNS: u32 = Self::ROUNDS * Self::TILE.patches_in_warp();
 }
 
-/// A lane's share of its warp's patches, row by row. Those that the tile does not have stay unused.
-pub type Sums<T> = [[Quad<T>; 8]; 4];
+type Sum<S> = <<S as Shape>::Element as Element>::Real;
+
+/// The quads in a row of a patch.
+const ACROSS: u32 = PATCH / 4;
+
+/// A lane's share of a patch.
+pub type Patch<T> = [Quad<T>; 8];
+/// Its share of its warp's patches, row by row. Those that the tile does not have stay unused.
+pub type Sums<T> = [Patch<T>; 4];
 
 /// A way to multiply.
-pub trait MainLoop<T> {
+pub trait MainLoop<T: Element> {
     /// Sums `work.steps` windows of `a` and `b` into this warp's patches.
     ///
     /// # Safety
@@ -32,10 +44,17 @@ pub trait MainLoop<T> {
         a: Window<A>,
         b: Window<B>,
         work: Work<T>,
-    ) -> Sums<T>;
+    ) -> Sums<T::Real>;
 
-    /// The row and column in the patch of quad `index` of `lane`'s share.
-    fn position(lane: u32, index: u32) -> (u32, u32);
+    /// Stores `lane`'s share of a patch at the `place` of each row and column.
+    ///
+    /// # Safety
+    /// No other thread is using those places, and each quad's are aligned neighbours.
+    unsafe fn write_patch(
+        patch: Patch<T::Real>,
+        lane: u32,
+        place: impl Fn(u32, u32) -> Shared<T::Real>,
+    );
 }
 
 /// What a main loop needs besides its operands.
@@ -72,95 +91,121 @@ impl Warp {
 /// The launch has the tile's threads and shared memory, and a block for each tile and part. The
 /// operands are live, and no output overlaps a factor.
 #[inline(always)]
-pub unsafe fn gemm<S: Shape, E: Epilogue<S::Element>, const TA: bool, const TB: bool>(
+pub unsafe fn gemm<S: Shape, E: Epilogue<Sum<S>>, const TA: bool, const TB: bool>(
     p: Params<S::Element, E>,
 ) {
-    let (top, left) = tile_origin(p.m, p.n, S::TILE);
-    let (part, shared) = (thread::block_idx_y(), dynamic_shared_mem::<S::Element>());
-    let first = part * p.part;
-    // The large tile's main loop has no registers to spare for what only the epilogue needs.
-    let origin = shared.add(S::TILE.shared_len()).cast::<[u32; 2]>();
-    if thread::thread_idx_x() == 0 {
-        // SAFETY: the launch has room for it, and one thread writes it.
-        unsafe { origin.write([top, left]) }
-    }
-    let work = Work {
-        shared,
-        warp: Warp::numbered(thread::thread_idx_x() / WARP_SIZE, S::TILE),
-        steps: (p.k - first).min(p.part).div_ceil(S::TILE.depth()),
-        bf16: p.bf16,
-    };
+    let origin = tile_origin(thread::block_idx_x(), p.m, p.n, S::TILE);
     let offset = |operand: usize| thread::block_idx_z() as usize * p.strides[operand];
-    let a = Window::<Left<S, TA>>::new(p.a.shifted(offset(0)), top, first);
-    let b = Window::<Right<S, TB>>::new(p.b.shifted(offset(1)), left, first);
-    // SAFETY: the launch's promise. The main loop has a barrier. `drain` starts with another, and
-    // visits each place once.
+    let factors = [p.a.shifted(offset(0)), p.b.shifted(offset(1))];
+    // SAFETY: the launch's promise. `drain` visits each place once.
     unsafe {
-        let sums = S::MainLoop::run(a, b, work);
-        let [top, left] = origin.read();
+        let (sums, [top, left]) = multiply::<S, TA, TB>(factors, origin, p.k, p.part, p.bf16);
         let epilogue = p.epilogue.shifted(offset(2));
-        drain::<S>(sums, shared, |row, col, quad| {
+        drain::<S>(sums, |turn, quad| {
+            let (row, col) = position::<S>(turn);
             if top + row < p.m {
-                epilogue.take(part * p.m + top + row, left + col, quad);
+                epilogue.take(thread::block_idx_y() * p.m + top + row, left + col, quad);
             }
         });
     }
 }
 
-/// The first row and column of this block's tile. Blocks go down a band of tiles before they go
+/// The first row and column of tile number `block`. Blocks go down a band of tiles before they go
 /// across, so that those running together cover a near square and share factors in the L2 cache.
 #[inline(always)]
-fn tile_origin(m: u32, n: u32, tile: Tile) -> (u32, u32) {
+pub fn tile_origin(block: u32, m: u32, n: u32, tile: Tile) -> [u32; 2] {
     /// About the square root of the blocks that a large card runs at once.
     const BAND: u32 = 16;
     // Neither divisor can be zero, but the compiler has to be shown.
     let in_band = (BAND * n.div_ceil(tile.cols)).max(1);
-    let (band, place) = (thread::block_idx_x() / in_band, thread::block_idx_x() % in_band);
+    let (band, place) = (block / in_band, block % in_band);
     let height = (m.div_ceil(tile.rows) - band * BAND).clamp(1, BAND);
-    ((band * BAND + place % height) * tile.rows, place / height * tile.cols)
+    [(band * BAND + place % height) * tile.rows, place / height * tile.cols]
 }
 
-/// Calls `take(row, col, sums)` for each quad of the tile, with its slices added in order.
+/// Sums the tile at `origin`, over this block's `part` of the `k` terms.
+///
+/// The large tile's main loop has no registers to spare for what only the epilogue needs. So the
+/// origin waits in shared memory, and is given back.
+///
+/// # Safety
+/// The whole block calls this, once. It has the tile's shared memory, and the factors are readable.
+#[inline(always)]
+pub unsafe fn multiply<S: Shape, const TA: bool, const TB: bool>(
+    [a, b]: [Matrix<S::Element>; 2],
+    origin @ [top, left]: [u32; 2],
+    k: u32,
+    part: u32,
+    bf16: bool,
+) -> (Sums<Sum<S>>, [u32; 2]) {
+    let first = thread::block_idx_y() * part;
+    let kept = dynamic_shared_mem::<u8>().add(S::TILE.working_bytes()).cast::<[u32; 2]>();
+    let work = Work {
+        shared: dynamic_shared_mem(),
+        warp: Warp::numbered(thread::thread_idx_x() / WARP_SIZE, S::TILE),
+        steps: (k - first).min(part).div_ceil(S::TILE.depth()),
+        bf16,
+    };
+    let a = Window::<Left<S, TA>>::new(a, top, first);
+    let b = Window::<Right<S, TB>>::new(b, left, first);
+    // SAFETY: the caller's promise. One thread writes the origin, and the main loop has a barrier.
+    unsafe {
+        if thread::thread_idx_x() == 0 {
+            kept.write(origin);
+        }
+        (S::MainLoop::run(a, b, work), kept.read())
+    }
+}
+
+/// Calls `take(turn, sums)` for each of this thread's quads of the tile, with its slices added in
+/// order. [`position`] says which quad that is.
 ///
 /// The patches pass through shared memory, one from each warp at a time. So the epilogue is
 /// compiled once, whatever the main loop's layout, and a warp writes whole lines of the output.
 ///
 /// # Safety
-/// The whole block calls this, and `shared` has room for a patch from each warp.
+/// The whole block calls this, and it has the tile's shared memory.
 #[inline(always)]
-unsafe fn drain<S: Shape>(
-    mut sums: Sums<S::Element>,
-    shared: Shared<S::Element>,
-    take: impl Fn(u32, u32, Quad<S::Element>),
-) {
-    const ACROSS: u32 = PATCH / 4;
+pub unsafe fn drain<S: Shape>(mut sums: Sums<Sum<S>>, mut take: impl FnMut(u32, Quad<Sum<S>>)) {
     let (tile, thread) = (S::TILE, thread::thread_idx_x());
-    // The lanes that store together have rows 4 or 8 apart; those bits move them to other banks.
+    // The lanes that store together have rows 4 or 8 apart, or with bf16 four rows in a run. Those
+    // bits move them to other banks.
     let place = |warp: u32, row: u32, col: u32| {
-        shared.add((warp * PATCH + row) * PATCH + (col ^ (row & 4) ^ ((row & 8) << 1)))
+        let shuffle = if S::Element::BF16 { (row & 3) << 3 } else { (row & 4) | (row & 8) << 1 };
+        dynamic_shared_mem().add((warp * PATCH + row) * PATCH + (col ^ shuffle))
     };
     for patch in rolled(tile.patches_in_warp()) {
         thread::sync_threads();
-        for (index, &quad) in sums[0].iter().enumerate() {
-            let (row, col) = S::MainLoop::position(thread % WARP_SIZE, index as u32);
-            // SAFETY: the place is this lane's, and its last readers are past the barrier.
-            unsafe { place(thread / WARP_SIZE, row, col).write_quad(quad) }
-        }
+        let own = |row, col| place(thread / WARP_SIZE, row, col);
+        // SAFETY: the places are this lane's, and their last readers are past the barrier.
+        unsafe { S::MainLoop::write_patch(sums[0], thread % WARP_SIZE, own) };
         // Registers cannot be indexed, so the next patch moves to the front.
         (1..tile.patches_in_warp() as usize).for_each(|next| sums[next - 1] = sums[next]);
         thread::sync_threads();
-        for round in rolled(tile.warps_in_slice() * PATCH * ACROSS / tile.threads()) {
-            let index = round * tile.threads() + thread;
-            let (warp, row, col) =
-                (index / (PATCH * ACROSS), index / ACROSS % PATCH, index % ACROSS * 4);
+        for round in rolled(S::ROUNDS) {
+            let (warp, row, col) = place_in_patches(round, tile);
             let slice = |slice: u32| {
                 // SAFETY: every warp stored its patch before the barrier.
                 unsafe { place(warp + slice * tile.warps_in_slice(), row, col).read_quad() }
             };
-            let total = (1..tile.slices).map(slice).fold(slice(0), add);
-            let owner = Warp::numbered(warp, tile);
-            let (down, across) = (patch / tile.patches[1], patch % tile.patches[1]);
-            take(owner.row + down * PATCH + row, owner.col + across * PATCH + col, total);
+            take(patch * S::ROUNDS + round, (1..tile.slices).map(slice).fold(slice(0), add));
         }
     }
+}
+
+/// The row and column in the tile of the quad that [`drain`] gives this thread at `turn`.
+#[inline(always)]
+pub fn position<S: Shape>(turn: u32) -> (u32, u32) {
+    let (tile, patch) = (S::TILE, turn / S::ROUNDS % S::TILE.patches_in_warp());
+    let (warp, row, col) = place_in_patches(turn % S::ROUNDS, tile);
+    let owner = Warp::numbered(warp, tile);
+    let (down, across) = (patch / tile.patches[1], patch % tile.patches[1]);
+    (owner.row + down * PATCH + row, owner.col + across * PATCH + col)
+}
+
+/// The warp whose patch has this thread's quad in `round`, and the quad's row and column there.
+#[inline(always)]
+fn place_in_patches(round: u32, tile: Tile) -> (u32, u32, u32) {
+    let index = round * tile.threads() + thread::thread_idx_x();
+    (index / (PATCH * ACROSS), index / ACROSS % PATCH, index % ACROSS * 4)
 }

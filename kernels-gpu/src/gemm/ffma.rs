@@ -11,7 +11,7 @@ use core::array::from_fn;
 use warpmill_formulas::Real;
 
 use super::PATCH;
-use super::block::{MainLoop, Sums, Work};
+use super::block::{MainLoop, Patch, Sums, Work};
 use super::operand::{Operand, Window};
 use crate::device::arithmetic::mul_add;
 use crate::device::warp::WARP_SIZE;
@@ -55,9 +55,12 @@ impl<T: Real> MainLoop<T> for Ffma {
     }
 
     #[inline(always)]
-    fn position(lane: u32, index: u32) -> (u32, u32) {
+    unsafe fn write_patch(patch: Patch<T>, lane: u32, place: impl Fn(u32, u32) -> Shared<T>) {
         let (row, col) = Self::position_of(lane);
-        (row + index, col)
+        for (index, &quad) in (0..).zip(&patch) {
+            // SAFETY: the caller's promise.
+            unsafe { place(row + index, col).write_quad(quad) }
+        }
     }
 }
 
@@ -115,12 +118,12 @@ type Share<T> = [Quad<T>; 2];
 /// # Safety
 /// The operand is readable.
 #[inline(always)]
-unsafe fn fetch<O: Operand>(window: &mut Window<O>) -> Share<O::Element> {
+unsafe fn fetch<T: Real, O: Operand<Element = T>>(window: &mut Window<O>) -> Share<T> {
     const { assert!(O::SHARE <= 2) };
     let share = from_fn(|index| match index as u32 {
         // SAFETY: the caller's promise.
-        index if index < O::SHARE => unsafe { window.slot(index).read(O::PADDING) },
-        _ => [O::PADDING; 4],
+        index if index < O::SHARE => unsafe { window.slot(index).read(T::ZERO) },
+        _ => [T::ZERO; 4],
     });
     window.advance();
     share

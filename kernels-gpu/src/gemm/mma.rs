@@ -1,29 +1,27 @@
-//! The main loop on tensor cores.
+//! The main loop on tensor cores, for factors that are `f32` in memory.
 //!
-//! Asynchronous copies fill a ring of stages, all but one of which are on their way at any time. A
-//! stage holds `f32` windows as they lie in global memory, with their quads shuffled among the
-//! banks. Factors are rounded to tf32 or bf16 in registers.
+//! A stage of the [ring](super::ring) holds the windows as they lie in global memory, with their
+//! quads shuffled among the banks. Factors are rounded to tf32 or bf16 in registers.
 //!
 //! An instruction may number its rows, columns and terms in any order, provided both factors agree.
 //! The order here lets one 16-byte load fetch a whole [`Strip`] whichever way an operand lies, and
-//! leaves each lane with 4 neighbouring rows by 8 neighbouring columns of a patch.
+//! leaves each lane with 4 neighbouring rows by 8 neighbouring columns of a patch: of a strip, lane
+//! `4g + t` holds term `t` of numbers `4g..4g + 4`.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
 
 use super::PATCH;
-use super::block::{MainLoop, Sums, Work};
+use super::block::{MainLoop, Patch, Sums, Work};
 use super::operand::{Operand, Window};
+use super::ring::{self, Strip, add_products};
 use crate::device::hint::rolled;
 use crate::device::tensor::{Bf16, Factor, Tf32, load_matrices};
 use crate::device::warp::WARP_SIZE;
 use crate::device::{Shared, pipeline, thread};
-use crate::matrix::{Quad, QuadAccess, Slot};
+use crate::matrix::{QuadAccess, Slot};
 
 pub struct Mma;
-
-/// 32 rows or columns by 4 terms. Lane `4g + t` holds term `t` of numbers `4g..4g + 4`.
-type Strip<T> = [T; 4];
 
 impl MainLoop<f32> for Mma {
     #[inline(always)]
@@ -40,35 +38,32 @@ impl MainLoop<f32> for Mma {
         let b_in = Strips::<B>::new(b_stage, warp.k, warp.col);
 
         let mut sums = [[[0.0; 4]; 8]; 4];
-        let (ahead, mut free) = (tile.stages() - 1, 0);
-        for step in 0..steps + ahead {
-            let oldest = if free == ahead * tile.stage_len() { 0 } else { free + tile.stage_len() };
-            const { assert!(A::TILE.stages() == 3) };
-            pipeline::wait_for_all_but::<1>();
-            thread::sync_threads();
-            // SAFETY: the operands are readable. The barrier came after every thread's copies to the
-            // oldest stage, and after its loads from the free one.
-            unsafe {
-                if step < steps {
-                    copy(&mut a, a_out.add(free));
-                    copy(&mut b, b_out.add(free));
-                }
-                pipeline::commit();
-                let (a_in, b_in) = (a_in.in_stage(oldest), b_in.in_stage(oldest));
-                match (step >= ahead, bf16) {
-                    (true, false) => multiply::<Tf32, A, B>(a_in, b_in, &mut sums),
-                    (true, true) => multiply::<Bf16, A, B>(a_in, b_in, &mut sums),
-                    (false, _) => {}
-                }
-            }
-            free = oldest;
+        // SAFETY: the operands are readable, and the ring gives a free stage and a full one.
+        unsafe {
+            ring::run::<A>(
+                steps,
+                #[inline(always)]
+                |stage| {
+                    copy(&mut a, a_out.add(stage));
+                    copy(&mut b, b_out.add(stage));
+                },
+                #[inline(always)]
+                |stage| match (a_in.in_stage(stage), b_in.in_stage(stage), bf16) {
+                    (a, b, false) => multiply::<Tf32, A, B>(a, b, &mut sums),
+                    (a, b, true) => multiply::<Bf16, A, B>(a, b, &mut sums),
+                },
+            );
         }
         sums
     }
 
     #[inline(always)]
-    fn position(lane: u32, index: u32) -> (u32, u32) {
-        (lane / 4 * 4 + index / 2, lane % 4 * 8 + index % 2 * 4)
+    unsafe fn write_patch(patch: Patch<f32>, lane: u32, place: impl Fn(u32, u32) -> Shared<f32>) {
+        for (index, &quad) in (0..).zip(&patch) {
+            let (row, col) = (lane / 4 * 4 + index / 2, lane % 4 * 8 + index % 2 * 4);
+            // SAFETY: the caller's promise.
+            unsafe { place(row, col).write_quad(quad) }
+        }
     }
 }
 
@@ -80,7 +75,7 @@ impl MainLoop<f32> for Mma {
 #[inline(always)]
 fn place<O: Operand>((row, col): (u32, u32)) -> u32 {
     let shuffle = if O::ALONG_K { row / 4 % 8 } else { row % 4 * 2 };
-    (row * O::QUADS * 4 + col) ^ (shuffle * 4)
+    (row * O::COLS + col) ^ (shuffle * 4)
 }
 
 /// Starts to copy this thread's share of the window to a stage, and moves the window on.
@@ -91,7 +86,7 @@ fn place<O: Operand>((row, col): (u32, u32)) -> u32 {
 unsafe fn copy<O: Operand<Element = f32>>(window: &mut Window<O>, first: Shared<f32>) {
     let target = |index| {
         let (down, across) = O::offset(index);
-        first.add(down * O::QUADS * 4 + across)
+        first.add(down * O::COLS + across)
     };
     if window.is_whole() {
         for index in 0..O::SHARE {
@@ -101,7 +96,7 @@ unsafe fn copy<O: Operand<Element = f32>>(window: &mut Window<O>, first: Shared<
     } else {
         for index in rolled(O::SHARE) {
             // SAFETY: the place is this thread's.
-            unsafe { copy_at_edge(window.slot(index), target(index), O::PADDING) }
+            unsafe { copy_at_edge(window.slot(index), target(index)) }
         }
     }
     window.advance();
@@ -110,19 +105,19 @@ unsafe fn copy<O: Operand<Element = f32>>(window: &mut Window<O>, first: Shared<
 /// # Safety
 /// The slot's matrix is readable, and `target` is an aligned quad that no other thread is using.
 #[inline(always)]
-unsafe fn copy_at_edge(slot: Slot<f32>, target: Shared<f32>, padding: f32) {
+unsafe fn copy_at_edge(slot: Slot<f32>, target: Shared<f32>) {
     // SAFETY: only elements inside the matrix are read, and only whole quads need to be aligned.
     unsafe {
         if slot.is_whole() {
             pipeline::copy_16(slot.start, target);
         } else if slot.room <= 0 {
-            target.write_quad([padding; 4]);
+            target.write_quad([0.0; 4]);
         } else {
             for i in 0..4 {
                 if (i as i32) < slot.room {
                     pipeline::copy_4(slot.start.add(i as usize), target.add(i));
                 } else {
-                    target.add(i).write(padding);
+                    target.add(i).write(0.0);
                 }
             }
         }
@@ -195,43 +190,11 @@ unsafe fn multiply<F: Factor, A: Operand, B: Operand>(
     b: Strips<B>,
     sums: &mut Sums<f32>,
 ) {
-    let [down, across] = A::TILE.patches;
     for instruction in 0..2 / F::TERMS {
         // SAFETY: the caller's promise.
         unsafe {
-            let top = a.factors::<F>(0, instruction);
-            let left = [top, if down == 2 { a.factors(1, instruction) } else { top }];
-            for col in 0..across {
-                let right = b.factors(col, instruction);
-                for row in 0..down {
-                    add_product(
-                        left[row as usize],
-                        right,
-                        &mut sums[(row * across + col) as usize],
-                    );
-                }
-            }
-        }
-    }
-}
-
-/// Adds one instruction's terms to a patch, which is two by four of the instruction's outputs.
-///
-/// # Safety
-/// The whole warp calls this.
-#[inline(always)]
-unsafe fn add_product<F: Factor>(
-    [a0, a1]: [Strip<F>; 2],
-    [b0, b1]: [Strip<F>; 2],
-    patch: &mut [Quad<f32>; 8],
-) {
-    for row in [0, 2] {
-        let left = [a0[row], a0[row + 1], a1[row], a1[row + 1]];
-        for col in 0..4 {
-            let old = from_fn(|i| patch[2 * row + i][col]);
-            // SAFETY: the caller's promise.
-            let new = unsafe { F::multiply_add(left, [b0[col], b1[col]], old) };
-            (0..4).for_each(|i| patch[2 * row + i][col] = new[i]);
+            let left = |patch| a.factors::<F>(patch, instruction);
+            add_products(A::TILE, left, |patch| b.factors(patch, instruction), sums);
         }
     }
 }

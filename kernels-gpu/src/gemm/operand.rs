@@ -1,55 +1,55 @@
 //! Walking an operand along `k`, a step at a time.
 //!
 //! A step's worth is a *window* of the matrix as it is stored. The threads cover it in rows of
-//! neighbouring quads, so every sector fetched is used whichever way the operand lies.
+//! neighbouring *pieces*, so every sector fetched is used whichever way the operand lies. A piece is
+//! a quad, or eight bf16. Past its edges an operand reads as zeros.
 
 use core::marker::PhantomData;
-
-use warpmill_formulas::Real;
 
 use super::Tile;
 use super::block::Shape;
 use crate::device::hint::opaque;
 use crate::device::{Global, thread};
+use crate::element::Element;
 use crate::matrix::{Matrix, Slot};
 
 /// One factor's part in a kernel.
 pub trait Operand {
-    type Element: Real;
+    type Element: Element;
     const TILE: Tile;
     /// The rows or columns of the tile that it contributes to.
     const SPAN: u32;
     /// Whether neighbours in memory are neighbours along `k`.
     const ALONG_K: bool;
-    /// What it reads as past its edges.
-    const PADDING: Self::Element;
 
+    /// The elements in a piece.
+    const PIECE: u32 = if Self::Element::BF16 { 8 } else { 4 };
     /// The window's rows.
     const ROWS: u32 = if Self::ALONG_K { Self::SPAN } else { Self::TILE.depth() };
-    /// The quads in each.
-    const QUADS: u32 = Self::SPAN * Self::TILE.depth() / Self::ROWS / 4;
+    /// Its columns.
+    const COLS: u32 = Self::SPAN * Self::TILE.depth() / Self::ROWS;
     /// The threads side by side: a 128-byte line, unless the window is narrower or has few rows.
     const ACROSS: u32 = {
-        let line = if Self::QUADS < 8 { Self::QUADS } else { 8 };
+        let line = if Self::COLS < 8 * Self::PIECE { Self::COLS / Self::PIECE } else { 8 };
         let needed = Self::TILE.threads() / Self::ROWS;
         if line > needed { line } else { needed }
     };
-    /// The quads that each thread fetches.
-    const SHARE: u32 = Self::ROWS * Self::QUADS / Self::TILE.threads();
+    /// The pieces that each thread fetches.
+    const SHARE: u32 = Self::ROWS * Self::COLS / Self::PIECE / Self::TILE.threads();
 
-    /// The row and column of this thread's first quad in the window.
+    /// The row and column of this thread's first piece in the window.
     #[inline(always)]
     fn first() -> (u32, u32) {
         let thread = thread::thread_idx_x();
-        (thread / Self::ACROSS, thread % Self::ACROSS * 4)
+        (thread / Self::ACROSS, thread % Self::ACROSS * Self::PIECE)
     }
 
-    /// The rows and columns from there to its quad number `index`.
+    /// The rows and columns from there to its piece number `index`.
     #[inline(always)]
     fn offset(index: u32) -> (u32, u32) {
         let down = Self::TILE.threads() / Self::ACROSS;
         let in_column = Self::ROWS / down;
-        (index % in_column * down, index / in_column * Self::ACROSS * 4)
+        (index % in_column * down, index / in_column * Self::ACROSS * Self::PIECE)
     }
 }
 
@@ -63,7 +63,6 @@ impl<S: Shape, const TRANSPOSED: bool> Operand for Left<S, TRANSPOSED> {
     const TILE: Tile = S::TILE;
     const SPAN: u32 = S::TILE.rows;
     const ALONG_K: bool = !TRANSPOSED;
-    const PADDING: S::Element = Real::ONE;
 }
 
 impl<S: Shape, const TRANSPOSED: bool> Operand for Right<S, TRANSPOSED> {
@@ -71,10 +70,9 @@ impl<S: Shape, const TRANSPOSED: bool> Operand for Right<S, TRANSPOSED> {
     const TILE: Tile = S::TILE;
     const SPAN: u32 = S::TILE.cols;
     const ALONG_K: bool = TRANSPOSED;
-    const PADDING: S::Element = Real::ZERO;
 }
 
-/// Where this thread's first quad of the current window is.
+/// Where this thread's first piece of the current window is.
 pub struct Window<O: Operand> {
     start: Global<O::Element>,
     ld: usize,
@@ -98,7 +96,7 @@ impl<O: Operand> Window<O> {
         }
     }
 
-    /// The place of this thread's quad number `index`.
+    /// The place of this thread's piece number `index`.
     #[inline(always)]
     pub fn slot(&self, index: u32) -> Slot<O::Element> {
         let (down, across) = O::offset(index);
@@ -113,6 +111,13 @@ impl<O: Operand> Window<O> {
     #[inline(always)]
     pub fn is_whole(&self) -> bool {
         self.slot(O::SHARE - 1).is_whole()
+    }
+
+    /// Whether all of the window is inside the matrix, which is the same for every thread.
+    #[inline(always)]
+    pub fn is_inside(&self) -> bool {
+        let (down, across) = O::first();
+        (self.rows_left >= (O::ROWS - down) as i32) & (self.cols_left >= (O::COLS - across) as i32)
     }
 
     /// Moves on to the next step.

@@ -29,7 +29,7 @@ pub struct Tile {
     pub slices: u32,
     /// What multiplies.
     pub cores: Cores,
-    /// The size of an element.
+    /// The size of a factor in memory.
     pub element_bytes: u32,
 }
 
@@ -54,6 +54,11 @@ impl Tile {
         Self { rows: 128, cols: 128, patches, slices: 1, ..Self::small(cores) }
     }
 
+    /// The same for factors that are bf16 in memory. A step has as many bytes, so twice the terms.
+    pub const fn of_bf16(self) -> Self {
+        Self { element_bytes: 2, ..self }
+    }
+
     /// The patches that a warp sums.
     pub const fn patches_in_warp(self) -> u32 {
         self.patches[0] * self.patches[1]
@@ -70,11 +75,11 @@ impl Tile {
     }
 
     /// The terms that a warp adds to each sum in a step: a 32-byte sector of `f32` on ordinary
-    /// cores, and the depth of one bf16 instruction on tensor cores.
+    /// cores, and two sectors on tensor cores.
     pub const fn slice_depth(self) -> u32 {
         match self.cores {
             Cores::Ordinary => 8,
-            Cores::Tensor => 16,
+            Cores::Tensor => 64 / self.element_bytes,
         }
     }
 
@@ -102,14 +107,15 @@ impl Tile {
         self.operand_len(self.rows) + self.operand_len(self.cols)
     }
 
-    /// The elements of shared memory: first for the stages, then for a patch from each warp.
-    pub const fn shared_len(self) -> u32 {
-        let (stages, patches) = (self.stages() * self.stage_len(), self.threads() * PATCH);
+    /// The shared memory that holds first the stages, and then a patch of sums from each warp.
+    pub const fn working_bytes(self) -> u32 {
+        let stages = self.stages() * self.stage_len() * self.element_bytes;
+        let patches = self.threads() * PATCH * if self.element_bytes == 8 { 8 } else { 4 };
         if stages > patches { stages } else { patches }
     }
 
-    /// The dynamic shared memory of a block: those elements, and the tile's first row and column.
+    /// The dynamic shared memory of a block: those bytes, and the tile's first row and column.
     pub const fn shared_bytes(self) -> u32 {
-        self.shared_len() * self.element_bytes + size_of::<[u32; 2]>() as u32
+        self.working_bytes() + size_of::<[u32; 2]>() as u32
     }
 }
