@@ -1,6 +1,9 @@
 //! What is to be predicted, as the file has it.
 
+use std::borrow::Cow;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use crate::limits;
 use crate::names::Names;
@@ -71,21 +74,38 @@ impl Labels {
 #[derive(Default)]
 pub struct Spellings {
     names: Names,
+    by_cell: HashMap<Box<[u8]>, u32>,
     rows: Vec<u32>,
 }
 
 impl Spellings {
-    /// Notes that the label of `row` is written as `text`. Rows come in order.
-    pub fn add(&mut self, row: usize, text: &str) {
-        if !self.are_too_many() {
-            self.rows.resize(row, PLAIN);
-            self.rows.push(self.names.add(text) as u32);
+    /// Notes that the label of `row` is written as `cell`, which has this `text`. Rows come in order.
+    /// Says whether no earlier row had the cell.
+    pub fn add<'a>(
+        &mut self,
+        row: usize,
+        cell: &[u8],
+        text: impl FnOnce() -> Cow<'a, str>,
+    ) -> bool {
+        let known = self.by_cell.get(cell).copied();
+        if known.is_none() && self.are_too_many() {
+            return true;
         }
+        let spelling = known.unwrap_or_else(|| {
+            let text = text();
+            let spelling =
+                if is_plain(text.as_bytes()) { PLAIN } else { self.names.add(&text) as u32 };
+            self.by_cell.insert(cell.into(), spelling);
+            spelling
+        });
+        self.rows.resize(row, PLAIN);
+        self.rows.push(spelling);
+        known.is_none()
     }
 
     /// Whether they are more than can be classes.
     pub fn are_too_many(&self) -> bool {
-        self.names.list().len() > limits::CLASSES
+        self.by_cell.len() > limits::CLASSES
     }
 
     pub fn attach_to(mut self, labels: &mut Labels) {

@@ -167,7 +167,8 @@ impl Recipe {
         let mut cells = match std::mem::replace(&mut frame.cells, Cells::Floats(Vec::new())) {
             Cells::Bytes(mut values) if can_stay_bytes => {
                 let constants = constants.iter().map(|&(column, value)| (column, value as u8));
-                hold(&mut values, self.columns, &constants.collect::<Vec<_>>());
+                let constants: Vec<(usize, u8)> = constants.collect();
+                values.chunks_exact_mut(self.columns).for_each(|row| hold(row, &constants));
                 return Ok(Features::Bytes { values, scale: factor });
             }
             Cells::Bytes(values) => values.into_iter().map(f32::from).collect(),
@@ -178,21 +179,27 @@ impl Recipe {
             let shifted = Standard { mean: mean - origin, deviation };
             self.categories(column).map_or(shifted, |_| Standard::IDENTITY)
         };
-        let standards: Vec<_> =
-            (0..self.columns).map(|it| standard(it, frame.origin(it))).collect();
+        // In arrays of their own, and with no branch below, so that the loop is vectorized.
+        let standards = (0..self.columns).map(|column| standard(column, frame.origin(column)));
+        let (means, deviations): (Vec<_>, Vec<_>) =
+            standards.map(|it| (it.mean, it.deviation)).unzip();
         let fills: Vec<f32> = self.spans().map(|span| span.map_or(0.0, |_| f32::NAN)).collect();
         let constants = constants.iter().map(|&(at, x)| (at, standard(at, 0.0).apply(x) * factor));
         let constants: Vec<(usize, f32)> = constants.collect();
-        for row in cells.chunks_mut(self.columns) {
-            for ((cell, standard), &fill) in row.iter_mut().zip(&standards).zip(&fills) {
-                *cell = if cell.is_nan() { fill } else { standard.apply((*cell).into()) * factor };
+        let unseen: Vec<usize> = self.ranges.unseen.keys().copied().collect();
+        for row in cells.chunks_exact_mut(self.columns) {
+            for (((cell, &mean), &deviation), &fill) in
+                row.iter_mut().zip(&means).zip(&deviations).zip(&fills)
+            {
+                let scaled = Standard { mean, deviation }.apply((*cell).into()) * factor;
+                *cell = if cell.is_nan() { fill } else { scaled };
             }
-            for &column in self.ranges.unseen.keys() {
+            for &column in &unseen {
                 if self.ranges.is_unseen(column, row[column] as usize) {
                     row[column] = f32::NAN;
                 }
             }
-            hold(row, self.columns, &constants);
+            hold(row, &constants);
         }
         if self.has_text() {
             self.expand_one_hot(&mut cells, frame.rows)?;
@@ -244,9 +251,7 @@ impl Recipe {
     }
 }
 
-/// Gives each of these columns its one value, in every row.
-fn hold<T: Copy>(matrix: &mut [T], width: usize, constants: &[(usize, T)]) {
-    for row in matrix.chunks_mut(width) {
-        constants.iter().for_each(|&(column, value)| row[column] = value);
-    }
+/// Gives each of these columns its one value.
+fn hold<T: Copy>(row: &mut [T], constants: &[(usize, T)]) {
+    constants.iter().for_each(|&(column, value)| row[column] = value);
 }

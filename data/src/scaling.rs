@@ -33,23 +33,18 @@ impl Standard {
     /// One for each column of `matrix`, whose NaNs are passed over.
     pub fn of_columns<T: Copy + Into<f64>>(matrix: &[T], width: usize) -> Vec<Self> {
         let or_zero = |term: f64| if term.is_nan() { 0.0 } else { term };
-        let (mut sums, mut counts) = (vec![0.0; width], vec![0.0; width]);
-        for row in matrix.chunks(width) {
-            for ((&x, sum), count) in row.iter().zip(&mut sums).zip(&mut counts) {
-                *sum += or_zero(x.into());
-                *count += if x.into().is_nan() { 0.0 } else { 1.0 };
-            }
+        let zeros = vec![0.0; width];
+        let mut sums = column_sums(matrix, &zeros, |x| x);
+        let mut counts = vec![(matrix.len() / width) as f64; width];
+        if sums.iter().any(|sum| sum.is_nan()) {
+            sums = column_sums(matrix, &zeros, or_zero);
+            counts = column_sums(matrix, &zeros, |x| if x.is_nan() { 0.0 } else { 1.0 });
         }
         let averages = |sums: Vec<f64>| -> Vec<f64> {
             sums.into_iter().zip(&counts).map(|(sum, &count)| sum / f64::max(count, 1.0)).collect()
         };
-        let (means, mut squares) = (averages(sums), vec![0.0; width]);
-        for row in matrix.chunks(width) {
-            for ((&x, mean), square) in row.iter().zip(&means).zip(&mut squares) {
-                let error = x.into() - mean;
-                *square += or_zero(error * error);
-            }
-        }
+        let means = averages(sums);
+        let squares = column_sums(matrix, &means, |error| or_zero(error * error));
         let standard = |(&mean, variance): (&f64, f64)| {
             // What is left of a constant column is the mean's rounding error.
             let varies = variance.sqrt() > 1e-12 * mean.abs();
@@ -116,6 +111,21 @@ impl fmt::Display for Scaling {
             Self::Standard(_) => "standardized",
         })
     }
+}
+
+/// For each column, the sum of `term` over its values less its centre.
+fn column_sums<T: Copy + Into<f64>>(
+    matrix: &[T],
+    centres: &[f64],
+    term: impl Fn(f64) -> f64,
+) -> Vec<f64> {
+    let mut sums = vec![0.0; centres.len()];
+    for row in matrix.chunks_exact(centres.len()) {
+        for ((&x, centre), sum) in row.iter().zip(centres).zip(&mut sums) {
+            *sum += term(x.into() - centre);
+        }
+    }
+    sums
 }
 
 fn are_small(frame: &Frame) -> bool {

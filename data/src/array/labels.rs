@@ -47,7 +47,7 @@ impl LabelColumns {
             _ => self.element.number(bytes),
         };
         if let Some(digits) = self.element.long_integer(bytes).filter(|_| self.labels.width == 1) {
-            self.spellings.add(row, &digits);
+            self.spellings.add(row, bytes, || digits.into());
         }
     }
 

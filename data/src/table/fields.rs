@@ -1,5 +1,7 @@
 //! Reading the fields of one record as numbers.
 
+use std::ops::Range;
+
 use super::cell;
 use super::layout::Layout;
 use super::records::Record;
@@ -19,12 +21,7 @@ use crate::reading::Reading;
 pub enum FieldRole {
     Skip,
     Number(usize),
-    /// A number whose spelling is wanted too.
-    SpeltNumber(usize),
-    Text {
-        slot: usize,
-        values: usize,
-    },
+    Text { slot: usize, values: usize },
 }
 
 /// What became of a record.
@@ -44,8 +41,10 @@ pub struct FieldReader<'a> {
     labels: usize,
     /// The latest record's slots. NaN where it has no value.
     pub row: Vec<f64>,
-    /// The latest cell of a [`FieldRole::SpeltNumber`].
-    pub spelling: Vec<u8>,
+    /// A field whose spelling is wanted as well as its number.
+    pub spelt_field: Option<usize>,
+    /// Where that starts in the latest record.
+    spelt_start: usize,
     pub gaps: Gaps,
     /// The line of the latest record that is known to have the table's width.
     full_line: u64,
@@ -97,7 +96,8 @@ impl<'a> FieldReader<'a> {
             inputs,
             labels,
             row: vec![f64::NAN; inputs + labels + usize::from(selection.weights.is_some())],
-            spelling: Vec::new(),
+            spelt_field: None,
+            spelt_start: 0,
             gaps: Gaps::new(reading.options.missing, !reading.predicts()),
             full_line: 0,
         }
@@ -106,7 +106,18 @@ impl<'a> FieldReader<'a> {
     pub fn read(&mut self, record: &Record) -> Outcome {
         let (mut rest, mut field, mut outcome) = (record.bytes.as_slice(), 0, Outcome::Stays);
         loop {
-            (field, rest) = self.read_plain_cells(field, rest, record.separator);
+            if self.spelt_field == Some(field) {
+                self.spelt_start = record.bytes.len() - rest.len();
+            }
+            let pause = self.spelt_field.filter(|&spelt| spelt > field);
+            let fields = field..pause.unwrap_or(self.roles.len());
+            (field, rest) = self.read_plain_cells(fields, rest, record.separator);
+            if pause == Some(field) {
+                continue;
+            }
+            if rest.is_empty() {
+                break;
+            }
             let Some(end) = memchr::memchr(record.separator, rest) else { break };
             match self.read_cell(field, &rest[..=end], record) {
                 Outcome::Stays => {}
@@ -118,19 +129,26 @@ impl<'a> FieldReader<'a> {
         if field < self.roles.len() { Outcome::WrongWidth } else { outcome }
     }
 
-    /// The fast path: reads on from `field` for as long as cells are plain numbers or common texts.
+    /// The cell of [`Self::spelt_field`] in `record`, which has just been read.
+    pub fn spelling<'r>(&self, record: &'r Record) -> Option<&'r [u8]> {
+        self.spelt_field?;
+        record.bytes[self.spelt_start..].split(|&byte| byte == record.separator).next()
+    }
+
+    /// The fast path: reads `fields` for as long as cells are plain numbers or common texts.
     fn read_plain_cells<'r>(
         &mut self,
-        mut field: usize,
+        fields: Range<usize>,
         mut rest: &'r [u8],
         separator: u8,
     ) -> (usize, &'r [u8]) {
         let (notation, row) = (self.layout.notation, self.row.as_mut_slice());
-        for &role in self.roles.get(field..).unwrap_or_default() {
+        let mut field = fields.start;
+        for &role in self.roles.get(fields).unwrap_or_default() {
             let (slot, read) = match role {
                 FieldRole::Number(slot) => (slot, notation.leading_number(rest, separator)),
                 FieldRole::Text { slot, values } => (slot, self.texts[values].leading_code(rest)),
-                FieldRole::SpeltNumber(_) | FieldRole::Skip => break,
+                FieldRole::Skip => break,
             };
             let Some((value, after)) = read else { break };
             row[slot] = value;
@@ -147,15 +165,6 @@ impl<'a> FieldReader<'a> {
             None | Some(FieldRole::Skip) => return Outcome::Stays,
             Some(&FieldRole::Number(slot)) => (slot, None),
             Some(&FieldRole::Text { slot, values }) => (slot, Some(values)),
-            Some(&FieldRole::SpeltNumber(slot)) => {
-                bytes.clone_into(&mut self.spelling);
-                if let Some((value, _)) = layout.notation.leading_number(spelling, record.separator)
-                {
-                    self.row[slot] = value;
-                    return Outcome::Stays;
-                }
-                (slot, None)
-            }
         };
         let role = match slot.checked_sub(self.inputs) {
             None => Role::Input,

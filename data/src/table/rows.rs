@@ -51,8 +51,7 @@ impl<'a, 'b> Rows<'a, 'b> {
             && !selection.text_labels
             && reading.task != Some(Task::Regress)
         {
-            fields.roles[layout.columns[label].field] =
-                FieldRole::SpeltNumber(selection.inputs.len());
+            fields.spelt_field = Some(layout.columns[label].field);
         }
         let problems = selection.messages.extract_if(.., |message| message.kind().is_some());
         for (index, problem) in problems.enumerate() {
@@ -142,8 +141,7 @@ impl<'a, 'b> Rows<'a, 'b> {
             return Ok(());
         }
         let (weight, place) = (self.weight(record), Place::Line(record.line));
-        self.totals_line =
-            (outcome == Outcome::Stays && starts_with_total(record)).then_some(place);
+        self.totals_line = starts_with_total(record).then_some(place);
         if self.fields.gaps.findings.has_problems() {
             return Ok(());
         }
@@ -158,16 +156,18 @@ impl<'a, 'b> Rows<'a, 'b> {
         self.labels.extend_from_slice(&labels[..self.selection.labels.len()]);
         self.weights.extend(weight);
         self.frame.places.push(record.line);
-        if !self.fields.spelling.is_empty() && !is_plain(&self.fields.spelling) {
-            self.add_spelling()?;
+        if let Some(cell) = self.fields.spelling(record).filter(|cell| !is_plain(cell)) {
+            self.add_spelling(cell)?;
         }
         self.end_row(record, true)
     }
 
     /// Notes how the latest label is written, for as long as the labels may be classes.
-    fn add_spelling(&mut self) -> Result<()> {
+    fn add_spelling(&mut self, cell: &[u8]) -> Result<()> {
+        if !self.spellings.add(self.frame.rows, cell, || cell::text(cell)) {
+            return Ok(());
+        }
         let (slot, are_classes) = (self.frame.width, self.reading.task == Some(Task::Classify));
-        self.spellings.add(self.frame.rows, &cell::text(&self.fields.spelling));
         let (are_too_many, limit) = (self.spellings.are_too_many(), limits::CLASSES);
         ensure!(
             !(are_too_many && are_classes),
@@ -175,9 +175,7 @@ impl<'a, 'b> Rows<'a, 'b> {
             "it has more than the limit of {limit} classes"
         );
         if are_too_many || !are_classes && self.fields.row[slot].fract() != 0.0 {
-            let field = self.layout.columns[self.selection.labels[0]].field;
-            self.fields.roles[field] = FieldRole::Number(slot);
-            (self.spellings, self.fields.spelling) = Default::default();
+            (self.spellings, self.fields.spelt_field) = Default::default();
         }
         Ok(())
     }
@@ -254,13 +252,13 @@ impl<'a, 'b> Rows<'a, 'b> {
         let (mut frame, mut schema) = (self.take_frame(), self.selection.schema);
         frame.notes = [self.layout.notes.clone(), self.selection.messages].concat();
         let mut problems = self.fields.gaps.findings.problems();
+        let (mut totals, mut is_refused) = (self.totals_line, !problems.is_empty());
         for (field, role) in self.fields.roles.iter().enumerate() {
             let FieldRole::Text { slot, values } = *role else { continue };
             let ValueSet::New(values) = &mut self.fields.texts[values].set else { continue };
-            if let Some(line) =
-                self.totals_line.filter(|&line| field == 0 && values.is_new_in(line))
-            {
-                problems.push(problem!(Layout, "this is a row of totals; delete it").at(line));
+            if field == 0 {
+                is_refused |= frame.rows > 0 && Some(frame.places.of(frame.rows - 1)) == totals;
+                totals = totals.filter(|&line| values.is_new_in(line));
             }
             frame.notes.extend(
                 values.near_duplicate().map(|it| it.in_column(self.layout.describe(field))),
@@ -273,6 +271,13 @@ impl<'a, 'b> Rows<'a, 'b> {
                 (_, Some(labels)) => labels.names = names,
                 _ => {}
             }
+        }
+        match totals {
+            Some(line) if is_refused => {
+                problems.push(problem!(Layout, "this is a row of totals; delete it").at(line))
+            }
+            Some(line) => frame.notes.push(warning!("this looks like a row of totals").at(line)),
+            None => {}
         }
         Error::check(problems)?;
         ensure!(self.has_records, Layout, "the table has a header but no rows");

@@ -109,6 +109,8 @@ fn classes_keep_their_spelling_and_are_never_merged() {
             classes
         );
     }
+    let spaced = load_all("a,label\n1,4\n2, 4\n3,5 \n4,5\n", "").unwrap();
+    assert_eq!(spaced.recipe.classes(), ["4", "5"]);
     let text = "a,label\n1,3.1\n2,3.10\n,9.5\n3,3.2\n4,3.1\n";
     let data = load_bytes(text, "missing=drop", for_task(Task::Classify)).unwrap();
     assert_eq!(data.recipe.classes(), ["3.1", "3.10", "3.2"]);

@@ -72,3 +72,16 @@ fn formats_that_are_not_read_are_named() {
     let absent = Input::open("no such file").unwrap_err();
     assert_eq!(absent.kind(), ErrorKind::Io(std::io::ErrorKind::NotFound));
 }
+
+#[test]
+fn a_row_of_totals_is_named_whatever_its_first_column_is_for() {
+    let table = |label| format!("id,a,label\nk1,1,2.5\nk2,3,1.5\nTotal,4,{label}\n");
+    assert_says(
+        read(table(""), "ignore=id").err().unwrap().problems(),
+        "line 4: this is a row of totals",
+    );
+    assert_says(
+        &read(table("4"), "ignore=id").unwrap().notes,
+        "line 4: this looks like a row of totals",
+    );
+}
