@@ -1,6 +1,6 @@
 //! Whether one column of labels holds classes, and which.
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 
 use crate::frame::Places;
 use crate::labels::{LabelKind, Labels};
@@ -21,23 +21,24 @@ pub fn classes_of(
     notes: &mut Vec<Message>,
 ) -> Result<Option<Vec<String>>> {
     let (task, rows) = (options.implied_task(), labels.values.len());
-    if task.is_none() && labels.values.iter().any(|value| value.fract() != 0.0) {
-        return Ok(None);
+    let mut keys = HashSet::default();
+    for row in 0..rows {
+        if keys.insert(labels.key(row)) && task.is_none() && labels.values[row].fract() != 0.0 {
+            return Ok(None);
+        }
     }
-    let mut counts: HashMap<_, usize> = HashMap::default();
-    (0..rows).for_each(|row| *counts.entry(labels.key(row)).or_default() += 1);
-    let mut values: Vec<f64> = counts.keys().map(|&(bits, _)| f64::from_bits(bits)).collect();
+    let mut values: Vec<f64> = keys.iter().map(|&(bits, _)| f64::from_bits(bits)).collect();
     values.sort_by(f64::total_cmp);
     values.dedup();
     if labels.kind == LabelKind::Text {
-        let mut names: Vec<String> = counts.keys().map(|&key| labels.spell(key)).collect();
+        let mut names: Vec<String> = keys.iter().map(|&key| labels.spell(key)).collect();
         names.sort();
         return Ok(Some(names));
     }
 
     let (first, last) = (values[0], values[values.len() - 1]);
     let model_classes = options.model_outputs.filter(|&outputs| outputs > 1);
-    let declared = options.classes.or(model_classes.filter(|&outputs| outputs != counts.len()));
+    let declared = options.classes.or(model_classes.filter(|&outputs| outputs != keys.len()));
     if let Some(count) = declared {
         return Ok(Some(numbered(count)));
     }
@@ -67,7 +68,7 @@ pub fn classes_of(
             notes.push(note.advise("for a count or a quantity, use {}", &[Setting::Regress]));
         }
     }
-    let mut named: Vec<_> = counts.keys().map(|&key| (key.0, labels.spell(key))).collect();
+    let mut named: Vec<_> = keys.iter().map(|&key| (key.0, labels.spell(key))).collect();
     named.sort_by(|(one, one_name), (other, other_name)| {
         f64::from_bits(*one).total_cmp(&f64::from_bits(*other)).then(one_name.cmp(other_name))
     });

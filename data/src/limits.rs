@@ -54,7 +54,11 @@ pub fn zeros<T: Zeroable>(count: usize) -> Result<Vec<T>> {
 }
 
 /// Makes room for `more` values.
+#[inline]
 pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    if more <= values.capacity() - values.len() {
+        return Ok(());
+    }
     let bytes = check_numbers::<T>(values.len().saturating_add(more))?;
     let room = values.try_reserve(more).or_else(|_| values.try_reserve_exact(more));
     room.map_err(|_| out_of_memory(bytes))

@@ -136,6 +136,7 @@ impl<'a> FieldReader<'a> {
     }
 
     /// The fast path: reads `fields` for as long as cells are plain numbers or common texts.
+    #[inline(always)]
     fn read_plain_cells<'r>(
         &mut self,
         fields: Range<usize>,

@@ -151,15 +151,15 @@ impl Layout {
     }
 
     /// Whether `record` has the header's cells. A header of numbers could equal a row by chance.
+    #[inline]
     pub fn is_header(&self, record: &Record) -> bool {
-        self.header.as_ref().is_some_and(|header| {
-            // This is asked of every row, and nearly all differ at once.
-            let (first, name) = (record.bytes[0], header.cell(0).as_bytes().first());
-            let differs = first.is_ascii_alphanumeric() && name != Some(&first);
-            !differs
-                && record.fields().map(cell::text).eq(header.cells.iter().map(String::as_str))
-                && !header.filled().all(cell::is_number)
-        })
+        let Some(header) = &self.header else { return false };
+        // This is asked of every row, and nearly all differ in their first byte.
+        let (first, name) = (record.bytes[0], header.cell(0).as_bytes().first());
+        let may_be = name == Some(&first) || first == record.separator || !first.is_ascii_graphic();
+        may_be
+            && record.fields().map(cell::text).eq(header.cells.iter().map(String::as_str))
+            && !header.filled().all(cell::is_number)
     }
 
     pub fn names(&self) -> Vec<String> {

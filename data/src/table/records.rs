@@ -82,6 +82,11 @@ pub struct Records<'a> {
     comments: Comments,
     lines: u64,
     after_return: bool,
+    /// How many of the next buffered bytes are known to be neither a quote nor a `#`. One search
+    /// through the buffer is much quicker than one through each short line.
+    plain_bytes: usize,
+    /// Whether the latest line has either.
+    has_marks: bool,
     unquoter: csv_core::Reader,
     quoted: Vec<u8>,
 }
@@ -95,6 +100,8 @@ impl<'a> Records<'a> {
             comments,
             lines: 0,
             after_return: false,
+            plain_bytes: 0,
+            has_marks: false,
             unquoter: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
             quoted: Vec::new(),
         }
@@ -108,7 +115,7 @@ impl<'a> Records<'a> {
         }
         (record.line, record.had_comment) = (self.lines, false);
         let mut has_quotes = false;
-        if memchr::memchr2(b'"', b'#', &record.bytes).is_some() {
+        if self.has_marks {
             if self.comments.is_whole(&record.bytes) {
                 self.split_comment(record);
                 return Ok(true);
@@ -146,19 +153,23 @@ impl<'a> Records<'a> {
     /// Appends a line without its end, which is LF, CRLF or CR.
     fn append_line(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         if std::mem::take(&mut self.after_return) && self.reader.fill_buf()?.starts_with(b"\n") {
-            self.reader.consume(1);
+            self.consume(1);
         }
         if self.reader.fill_buf()?.is_empty() {
             return Ok(false);
         }
-        self.lines += 1;
+        (self.lines, self.has_marks) = (self.lines + 1, false);
         loop {
             let buffered = self.reader.fill_buf()?;
             let end = memchr::memchr2(b'\n', b'\r', buffered);
             let length = end.unwrap_or(buffered.len());
+            if self.plain_bytes < length {
+                self.plain_bytes = memchr::memchr2(b'"', b'#', buffered).unwrap_or(buffered.len());
+                self.has_marks |= self.plain_bytes < length;
+            }
             line.extend_from_slice(&buffered[..length]);
             self.after_return = buffered.get(length) == Some(&b'\r');
-            self.reader.consume(length + usize::from(end.is_some()));
+            self.consume(length + usize::from(end.is_some()));
             let (number, limit) = (self.lines, LINE_BYTES >> 20);
             ensure!(
                 line.len() <= LINE_BYTES,
@@ -169,6 +180,11 @@ impl<'a> Records<'a> {
                 return Ok(true);
             }
         }
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.reader.consume(bytes);
+        self.plain_bytes = self.plain_bytes.saturating_sub(bytes);
     }
 
     /// Parses the line in `record`, and as many more as its quotes span.

@@ -310,6 +310,9 @@ fn typical_values(layout: &Layout, selection: &ColumnSelection) -> Vec<f64> {
 }
 
 fn starts_with_total(record: &Record) -> bool {
+    if matches!(record.bytes[0], b'0'..=b'9' | b'-') {
+        return false;
+    }
     let first = record.fields().next().unwrap_or_default().trim_ascii();
     ["total", "totals", "sum", "grand total"]
         .iter()
