@@ -106,7 +106,7 @@ pub extern "C" fn warpmill_optimizer_train_step(
 }
 
 /// `warpmill_optimizer_train_step` on `rows` of the given rows, drawn at random on the device, with
-/// replacement. The network's seed decides which, and a replayed step draws new ones.
+/// replacement. `seed` and the optimizer's count of steps decide which.
 #[unsafe(no_mangle)]
 pub extern "C" fn warpmill_optimizer_train_step_sampled(
     stream: Option<&warpmill_stream>,
@@ -117,8 +117,9 @@ pub extern "C" fn warpmill_optimizer_train_step_sampled(
     targets: Option<&warpmill_buffer>,
     weights: Option<&warpmill_buffer>,
     rows: usize,
+    seed: u64,
 ) -> warpmill_status {
-    train_step(stream, optimizer, mlp, scorer, [features, targets, weights], Some(rows))
+    train_step(stream, optimizer, mlp, scorer, [features, targets, weights], Some((rows, seed)))
 }
 
 fn train_step(
@@ -127,7 +128,7 @@ fn train_step(
     mlp: Option<&mut warpmill_mlp>,
     scorer: Option<&mut warpmill_scorer>,
     [features, targets, weights]: [Option<&warpmill_buffer>; 3],
-    sample: Option<usize>,
+    sample: Option<(usize, u64)>,
 ) -> warpmill_status {
     guarded(|| {
         let (features, weights) = (operand!(features: f32), operand!(weights?: f32));
@@ -140,7 +141,7 @@ fn train_step(
             Batch::new(&features, &values)
         };
         let batch = weights.iter().fold(batch, Batch::weights);
-        let batch = sample.into_iter().fold(batch, Batch::sample);
+        let batch = sample.map_or(batch, |(rows, seed)| batch.sample(rows, seed));
         let (mlp, scorer) = (&mut need!(mlp).0, &mut need!(scorer).0);
         need!(optimizer).running.train_step(&need!(stream).0, mlp, scorer, batch)
     })

@@ -61,8 +61,8 @@ impl Mlp {
         let mut list = stream.command_list("forward");
         if let Some(step) = step {
             list.push(|operation| {
-                let (dropout, step) = (self.describe_seeds(operation)?, ViewMut(step));
-                Ok(Advance { optimizer: None, dropout, step: operation.write("step", step)? })
+                let (seed, step) = (self.describe_seeds(operation)?, ViewMut(step));
+                Ok(Advance { optimizer: None, seed, step: operation.write("step", step)? })
             })?;
         }
         let operands = Operands {

@@ -33,7 +33,8 @@ impl Target for f32 {
 pub struct Batch<'a> {
     pub(crate) features: View<'a, f32>,
     pub(crate) targets: Targets<'a>,
-    pub(crate) sample: Option<usize>,
+    /// The rows to draw, and the seed.
+    pub(crate) sample: Option<(usize, u64)>,
 }
 
 /// Targets and weights as a caller gave them, not yet checked.
@@ -77,9 +78,10 @@ impl<'a> Batch<'a> {
     }
 
     /// Makes each step train on `rows` of these rows, drawn at random on the device, with
-    /// replacement. The network's seed decides which, and a replayed step draws new ones.
-    pub fn sample(self, rows: usize) -> Self {
-        Self { sample: Some(rows), ..self }
+    /// replacement. `seed` and the optimizer's count of steps decide which, and any dropout. So a
+    /// replayed step draws new ones, and a resumed run those that it would have drawn.
+    pub fn sample(self, rows: usize, seed: u64) -> Self {
+        Self { sample: Some((rows, seed)), ..self }
     }
 }
 

@@ -7,7 +7,7 @@ use warpmill_formulas::random::Sequence;
 use super::backward::SavedPasses;
 use super::program::Options;
 use super::{Architecture, Layer, Node, Parameters, Pass, Purpose, Sample};
-use crate::backend::command::DropoutCounter;
+use crate::backend::command::SeedCounter;
 use crate::stream::ListOperation;
 use crate::{Buffer, Device, Error, Precision, Result, Stream, View, ViewMut};
 
@@ -46,8 +46,8 @@ pub struct Mlp {
     device: Device,
     pub(super) options: Options,
     seed: u64,
-    /// The training passes so far, which gives each a new seed, replayed or not. It is `None` until
-    /// dropout or a sampled batch needs one.
+    /// The training passes so far, which gives each new dropout masks, replayed or not. It is `None`
+    /// if no node has dropout.
     pub(super) seed_count: Option<Buffer<u64>>,
     /// One for each purpose so far, but [`Purpose::Forward`]. Each run is one operation and leaves
     /// nothing in them, so graphs can share them with direct calls.
@@ -160,24 +160,16 @@ impl Mlp {
         &self.passes[index]
     }
 
-    /// Makes every training pass from now on take a new seed.
-    pub(crate) fn reserve_seeds(&mut self, stream: &Stream) -> Result<()> {
-        if self.seed_count.is_none() {
-            self.seed_count = Some(stream.zeros(1)?);
-        }
-        Ok(())
-    }
-
-    /// What counts this network's training passes, if they need seeds. The caller has `&mut self`.
+    /// What counts this network's training passes, if it has dropout. The caller has `&mut self`.
     pub(crate) fn describe_seeds<'a>(
         &'a self,
         operation: &mut ListOperation<'a>,
-    ) -> Result<Option<DropoutCounter>> {
+    ) -> Result<Option<SeedCounter>> {
         let Some(count) = &self.seed_count else { return Ok(None) };
         // Random streams 0 to layers - 1 seeded the weights, so dropout takes the last one.
         let seeds = Sequence::new(self.seed).branch(u64::MAX);
         let count = operation.write("the network", ViewMut(count.view()))?;
-        Ok(Some(DropoutCounter { seeds, count }))
+        Ok(Some(SeedCounter { seeds, count }))
     }
 
     /// Fails unless `stream` can reach the weights, before anything is allocated on it.

@@ -89,13 +89,14 @@ impl Mlp {
     ) -> Result<()> {
         let (inputs, outputs) = (self.inputs(), self.outputs());
         // A whole-network kernel needs no working memory, and only counts its rows in 32 bits.
-        let most = if pass.program.widths.is_empty() { 1 << 30 } else { pass.capacity().max(1) };
+        let most = if pass.program.selects_rows() { 1 << 30 } else { pass.capacity().max(1) };
         for first in (0..rows).step_by(most) {
             let rows = most.min(rows - first);
             let output = output.reborrow().slice(first * outputs..)?;
             let operands = Operands {
                 input: Some(Matrix::strided(input.slice(first * inputs..)?, rows, inputs, inputs)?),
                 output: Some(MatrixMut::strided(output, rows, outputs, outputs)?),
+                first_row: first,
                 ..Operands::new(self, rows)
             };
             let mut list = stream.command_list("predict");

@@ -95,13 +95,13 @@ pub(crate) enum Instruction {
     Gradients(Vec<Backward>),
     /// Writes the encoding's columns of `output`.
     Encode {
-        encoding: Encoding,
+        encoding: EncodingNode,
         input: Slot,
         output: Slot,
     },
     /// Reads the encoding's columns of `delta`.
     EncodeBackward {
-        encoding: Encoding,
+        encoding: EncodingNode,
         input: Slot,
         delta: Slot,
         input_gradient: Option<Slot>,
@@ -111,7 +111,7 @@ pub(crate) enum Instruction {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Encoding {
+pub(crate) struct EncodingNode {
     pub node: NodeName,
     pub encoder: Encoder,
     /// Where its outputs are among those of all the encodings.
@@ -126,7 +126,7 @@ pub(crate) struct Encoding {
 pub(crate) struct Network {
     pub input: Slot,
     pub input_copy: Option<Slot>,
-    pub encodings: Vec<Encoding>,
+    pub encodings: Vec<EncodingNode>,
     pub layers: Vec<NetworkLayer>,
     pub end: NetworkEnd,
     pub input_gradient: Option<Slot>,
@@ -257,7 +257,12 @@ impl Instruction {
             Self::EncodeBackward { encoding, .. } => vec![(encoding.bucket, encoding.sink)],
             Self::Network(Network { encodings, layers, .. }) => {
                 let tables = encodings.iter().map(|encoding| (encoding.bucket, encoding.sink));
-                layers.iter().map(|layer| (Some(layer.bucket), layer.sink)).chain(tables).collect()
+                layers
+                    .iter()
+                    .rev()
+                    .map(|layer| (Some(layer.bucket), layer.sink))
+                    .chain(tables)
+                    .collect()
             }
             _ => Vec::new(),
         };

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use warpmill_formulas::Step;
+use warpmill_formulas::random::Sequence;
 
 use super::Settings;
-use crate::backend::command::{Advance, OptimizerCounter};
+use crate::backend::command::{Advance, OptimizerCounter, SeedCounter};
 use crate::backend::lock;
 use crate::buffer::ReadOnly;
 use crate::nn::StepOperand;
@@ -22,6 +23,16 @@ pub(super) struct Counter {
     step: Buffer<Step>,
     /// Shared with the graphs that were captured at this rate.
     rate: Arc<DeviceRate>,
+}
+
+/// Where a step's seed comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Seeds<'a> {
+    Unused,
+    /// The network's own seed and count of passes, if it has dropout.
+    Network(&'a Mlp),
+    /// This seed and the optimizer's count. Files keep that, so a resumed run draws on as before.
+    Sample(u64),
 }
 
 struct DeviceRate {
@@ -61,23 +72,25 @@ impl Counter {
         Ok(())
     }
 
-    /// Adds to `list` the start of a step, which also gives any `network` a new seed.
-    /// The caller has this counter and that network to itself.
+    /// Adds to `list` the start of a step. The caller has this counter, and any network in `seeds`,
+    /// to itself.
     pub fn describe_advance<'a>(
         &'a self,
         list: &mut CommandList<'a>,
         settings: &Settings,
-        network: Option<&'a Mlp>,
+        seeds: Seeds<'a>,
     ) -> Result<StepOperand<'a>> {
         list.push(|operation| {
-            let optimizer = Some(OptimizerCounter {
-                formula: settings.formula(),
-                rate: operation.read("the optimizer", self.rate.buffer.view())?,
-                count: operation.write("the optimizer", ViewMut(self.count.view()))?,
-            });
-            let dropout = network.map_or(Ok(None), |mlp| mlp.describe_seeds(operation))?;
+            let count = operation.write("the optimizer", ViewMut(self.count.view()))?;
+            let rate = operation.read("the optimizer", self.rate.buffer.view())?;
+            let optimizer = Some(OptimizerCounter { formula: settings.formula(), rate, count });
+            let seed = match seeds {
+                Seeds::Unused => None,
+                Seeds::Network(mlp) => mlp.describe_seeds(operation)?,
+                Seeds::Sample(seed) => Some(SeedCounter { seeds: Sequence::new(seed), count }),
+            };
             let step = operation.write("the optimizer", ViewMut(self.step.view()))?;
-            Ok(Advance { optimizer, dropout, step })
+            Ok(Advance { optimizer, seed, step })
         })?;
         Ok(StepOperand(Some(self.step.view())))
     }

@@ -1,5 +1,6 @@
 //! Steps on the caller's batch in which the update is fused into the backward pass.
 
+use super::counter::Seeds;
 use super::entry::Entry;
 use super::{Optimized, Optimizer, Trainable};
 use crate::nn::{Operands, Purpose, Sample, Scoring, SelectionOperand, StepOperand};
@@ -39,8 +40,10 @@ impl Optimizer {
         let stored = mlp.count_rows(stream, name, batch.features, None)?;
         let labels = scorer.check(stream, (stored, mlp.outputs()), batch.targets)?;
         let mut data = (Matrix::new(batch.features, stored, mlp.inputs())?, labels);
-        let rows = batch.sample.unwrap_or(stored);
-        if batch.sample.is_some() && (stored == 0 || u32::try_from(stored.max(rows)).is_err()) {
+        let rows = batch.sample.map_or(stored, |(rows, _)| rows);
+        if batch.sample.is_some()
+            && (stored.min(rows) == 0 || u32::try_from(stored.max(rows)).is_err())
+        {
             let problem = format!("cannot draw {rows} rows from {stored}; use 1 to {}", u32::MAX);
             return Err(stream.attribute(name, Error::invalid(problem)));
         }
@@ -50,7 +53,6 @@ impl Optimizer {
         let pass = mlp.reserve(stream, purpose, rows)?;
         let mut selection = SelectionOperand::All;
         if batch.sample.is_some() {
-            mlp.reserve_seeds(stream)?;
             match mlp.pass(pass).program.selects_rows() {
                 true => selection = SelectionOperand::Random,
                 false => Sample::reserve(&mut mlp.sample, stream, rows, data)?,
@@ -60,7 +62,8 @@ impl Optimizer {
 
         let entry = &self.entries.0[entry];
         let mut list = stream.command_list(name);
-        let step = entry.counter.describe_advance(&mut list, &self.settings, Some(mlp))?;
+        let seeds = batch.sample.map_or(Seeds::Network(mlp), |(_, seed)| Seeds::Sample(seed));
+        let step = entry.counter.describe_advance(&mut list, &self.settings, seeds)?;
         if let (Some(_), SelectionOperand::All, Some(sample)) =
             (batch.sample, selection, &mlp.sample)
         {
@@ -114,7 +117,7 @@ impl Optimizer {
 
         let entry = &self.entries.0[entry];
         let mut list = stream.command_list(name);
-        let step = entry.counter.describe_advance(&mut list, &self.settings, None)?;
+        let step = entry.counter.describe_advance(&mut list, &self.settings, Seeds::Unused)?;
         let update = entry.moments.operands(&self.settings);
         mlp.describe_backward(&mut list, backward, Some((update, step)))?;
         self.finish_step(&mut list, entry, mlp, step)

@@ -5,6 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::counter::ReplayRate;
+use super::counter::Seeds;
 use super::entry::{Entries, Entry};
 use super::moments::{Participant, describe_updates};
 use super::trainable::Owner;
@@ -136,7 +137,7 @@ impl Optimizer {
         for (trainable, index) in all.into_iter().zip(indices) {
             let Entry { moments, counter, .. } = &self.entries.0[index];
             trainable.require_gradient(&mut list);
-            let step = counter.describe_advance(&mut list, &self.settings, None)?;
+            let step = counter.describe_advance(&mut list, &self.settings, Seeds::Unused)?;
             participants.push(Participant { trainable, moments, step });
         }
         describe_updates(&mut list, &self.settings, &participants)?;

@@ -149,6 +149,7 @@ impl EncodingCase {
         let mut operation = stream.operation("encode");
         let command = Encode {
             input: operation.read_matrix("input", input.matrix()?)?,
+            first_row: 0,
             encoder: self.encoding.encoder(self.input.cols).map_err(Error::invalid)?,
             table: operation.read("table", table.view()?)?,
             output: operation.write_matrix("output", output.matrix_mut()?)?,

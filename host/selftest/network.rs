@@ -51,8 +51,8 @@ fn check_sampled_steps(stream: &Stream, case: &NetworkCase, rows: usize) -> Resu
     let (mut optimizer, mut scorer) = (optimizer_for(recipe), Scorer::new(Loss::Mse));
     let mut descent = Descent::new(recipe);
     for step in 0..2 {
-        optimizer.train_step(stream, &mut mlp, &mut scorer, Batch::new(&x, &y).sample(rows))?;
-        let seed = Sequence::new(0).branch(u64::MAX).bits(step) as u32;
+        optimizer.train_step(stream, &mut mlp, &mut scorer, Batch::new(&x, &y).sample(rows, 0))?;
+        let seed = Sequence::new(0).bits(step) as u32;
         let drawn = |row| draw_row(seed, row as u32, case.rows as u32) as usize;
         let batch =
             all.each_ref().map(|it| Table::from_fn(rows, it.cols, |r, c| it.at(drawn(r), c)));

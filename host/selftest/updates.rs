@@ -10,8 +10,7 @@ use super::random::{Data, Random};
 use super::reference::{Descent, GOLDEN_GAMMA, Method, Recipe, Table, careful_sum, mix};
 use super::{CheckList, Deviation};
 use crate::backend::command::{
-    Advance, Clip, DropoutCounter, Layout, Optimize, OptimizerCounter, StepSource, SumSquares,
-    Update,
+    Advance, Clip, Layout, Optimize, OptimizerCounter, SeedCounter, StepSource, SumSquares, Update,
 };
 use crate::stream::Operation;
 use crate::{Result, Stream};
@@ -257,7 +256,7 @@ fn check_advance(stream: &Stream, [optimizes, drops]: [bool; 2], taken: u64) -> 
         let count = operation.write("passes", passes.view_mut())?;
         let command = Advance {
             optimizer: optimizes.then_some(optimizer),
-            dropout: drops.then_some(DropoutCounter { seeds: Sequence::new(SEED), count }),
+            seed: drops.then_some(SeedCounter { seeds: Sequence::new(SEED), count }),
             step: operation.write("step", step.view_mut())?,
         };
         operation.submit(command)?;

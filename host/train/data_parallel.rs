@@ -5,7 +5,7 @@
 
 use super::config::RunConfig;
 use super::model_state::ModelState;
-use super::plan::{Launch, Plan};
+use super::plan::{Launch, LaunchPlan};
 use super::profiler::{Label, Profiler};
 use super::replica::{Replica, Shard};
 use super::{Phase, Position};
@@ -21,7 +21,7 @@ pub(super) struct DataParallel {
     pub split: Split,
     /// The first replica's number among those of all ranks.
     first_member: usize,
-    plan: Plan,
+    plan: LaunchPlan,
     pub warnings: Vec<Warning>,
 }
 
@@ -45,7 +45,7 @@ impl DataParallel {
         });
         let local: Vec<_> = local.collect::<Result<_>>()?;
         let is_resident = local.iter().all(|replica| replica.training.feed.is_resident());
-        let plan = Plan::new(&local[0].model.mlp, config.batch, is_resident, group.is_some());
+        let plan = LaunchPlan::new(&local[0].model.mlp, config.batch, is_resident, group.is_some());
         let mut replicas = Self { group, local, split, first_member, plan, warnings: Vec::new() };
         // Making each exchange once leaves the steps nothing to allocate or load.
         for segment in 0..replicas.segments() {

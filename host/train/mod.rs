@@ -2,7 +2,7 @@
 //!
 //! A [`Trainer`] holds the settings and starts a [`Session`], which counts epochs. `DataParallel`
 //! takes each step on one `Replica` of the network for each device, and a `Feed` brings a replica
-//! its rows. A `Plan` says which steps share a graph. The arithmetic is the network's own program;
+//! its rows. A `LaunchPlan` says which steps share a graph. The arithmetic is the network's own program;
 //! this adds data, a schedule and graphs.
 
 mod agreement;

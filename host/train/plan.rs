@@ -28,12 +28,12 @@ pub(super) struct Launch {
 
 /// How far the device can go without the host.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct LaunchPlan {
     steps_per_launch: usize,
     gathers_ahead: bool,
 }
 
-impl Plan {
+impl LaunchPlan {
     /// The host must come between steps if it loads their rows, or if their sums are `shared`.
     pub fn new(mlp: &Mlp, batch: usize, is_resident: bool, shared: bool) -> Self {
         let weights: usize = mlp.layers().iter().map(|layer| layer.inputs * layer.outputs).sum();

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::config::RunConfig;
 use super::data_parallel::DataParallel;
 use super::model_state::ModelState;
-use super::plan::Launch;
 use super::profiler::{Label, Profiler};
 use super::{Best, Epoch, Metrics, Phase, Position, Profile, Progress, TrainingState};
 use crate::parallel::{Group, Transport, Warning};
@@ -88,6 +87,7 @@ impl Session {
     /// Gives `None` if the run [is finished](Self::is_finished), or if `on_step`, which is called
     /// for each step, breaks off before the last. The run then stops after exactly that step, and
     /// another call goes on from there. If one MPI rank breaks off, all do, at the same step.
+    /// Steps are queued several at a time, so a call may come up to 15 steps before its step runs.
     ///
     /// A loss or a weight that is not finite is an [`ErrorKind::Diverged`].
     pub fn next_epoch(
@@ -208,7 +208,7 @@ impl Session {
             // The caller may stop after any step, so it hears of all but the last beforehand.
             let mut breaks_off = |step| on_step(Progress { epoch, step, steps }).is_break();
             let stop = (launch.steps.start + 1..launch.steps.end).find(|&step| breaks_off(step));
-            let launch = stop.into_iter().fold(launch, Launch::until);
+            let launch = if let Some(end) = stop { launch.until(end) } else { launch };
             profiler.begin_launch(&replicas.first().stream, &launch);
             replicas.queue(config, &order, &launch, profiler)?;
             profiler.end_launch(&replicas.first().stream, &launch)?;

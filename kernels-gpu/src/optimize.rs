@@ -124,16 +124,16 @@ mod gpu {
         let mut step = Step::default();
         // SAFETY: the launch vouches for the operands, and has one thread. A step is plain words.
         unsafe {
-            let count = |counter: Global<u64>| {
-                let before = counter.read();
-                counter.write(before.wrapping_add(1));
-                before
-            };
+            // Both are read before either is written, as they may be the same count.
+            let read = |count: Global<u64>| if count.is_null() { 0 } else { count.read() };
+            let (updates, passes) = (read(p.updates), read(p.passes));
             if !p.updates.is_null() {
-                step = p.formula.step(p.rate.read(), count(p.updates));
+                step = p.formula.step(p.rate.read(), updates);
+                p.updates.write(updates.wrapping_add(1));
             }
             if !p.passes.is_null() {
-                step.seed = p.seeds.bits(count(p.passes)) as u32;
+                step.seed = p.seeds.bits(passes) as u32;
+                p.passes.write(passes.wrapping_add(1));
             }
             let words: [u32; size_of::<Step>() / 4] = core::mem::transmute(step);
             for (index, word) in words.into_iter().enumerate() {

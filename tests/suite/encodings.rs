@@ -7,7 +7,7 @@ use warpmill::Activation::{Identity, Relu, Tanh};
 use warpmill::sim::Machine;
 use warpmill::store::Checkpoint;
 use warpmill::{
-    Adam, Batch, Dataset, Device, Encoding, Features, HashGrid, Loss, Mlp, MlpBuilder,
+    Adam, Batch, Dataset, Device, Encoding, Features, HashGrid, Loss, Mlp, MlpBuilder, Optimizer,
     ParameterSettings, Result, Scorer, Sgd, Stream, Targets, Trainer,
 };
 use warpmill_workloads::image::{self, Picture, Settings};
@@ -19,6 +19,7 @@ use crate::parameters::{gradients, values};
 pub fn register(suite: &mut Suite) {
     suite.on(EACH_BACKEND, both_paths_give_the_same_results);
     suite.on(EACH_BACKEND, a_saved_run_resumes_to_the_same_bits);
+    suite.on(EACH_BACKEND, a_sampled_loop_resumes_to_the_same_bits);
     suite.on(EACH_BACKEND, bad_rows_are_reported_on_both_paths);
     suite.on(CPUS, a_picture_is_fitted_with_the_same_bits_each_time);
     suite.once(two_devices_train_as_one_does);
@@ -77,7 +78,7 @@ fn both_paths_give_the_same_results(on: &On) -> Outcome {
         mlp.accumulate(stream, &y)?;
         let found = [vec![stream.download(&dx)?], gradients(stream, &mlp)?].concat();
         let (mut sgd, mut scorer) = (Sgd::new(0.1).momentum(0.5), Scorer::new(Loss::Mse));
-        for batch in [Batch::new(&x, &targets), Batch::new(&x, &targets).sample(21)] {
+        for batch in [Batch::new(&x, &targets), Batch::new(&x, &targets).sample(21, 0)] {
             sgd.train_step(stream, &mut mlp, &mut scorer, batch)?;
         }
         mlp.predict(stream, &x, &mut y)?;
@@ -120,15 +121,36 @@ fn a_saved_run_resumes_to_the_same_bits(on: &On) -> Outcome {
     Ok(())
 }
 
+fn a_sampled_loop_resumes_to_the_same_bits(on: &On) -> Outcome {
+    let (stream, folder, [x, y]) = (&on.stream, tempfile::tempdir()?, rows());
+    let (x, y, path) = (stream.upload(&x)?, stream.upload(&y)?, folder.path().join("model"));
+    let two_steps = |mlp: &mut Mlp, adam: &mut Optimizer| {
+        let (batch, mut scorer) = (Batch::new(&x, &y).sample(9, 7), Scorer::new(Loss::Mse));
+        (0..2).try_for_each(|_| adam.train_step(stream, mlp, &mut scorer, batch))
+    };
+    let builder = encoded().dense(20, Tanh).dropout(0.2).dense(2, Identity).seed(3);
+    let (mut mlp, mut adam) = (builder.build(stream)?, Optimizer::from(Adam::new(0.02)));
+    two_steps(&mut mlp, &mut adam)?;
+    mlp.save(stream, &path)?;
+    let (mut loaded, mut resumed) = (Mlp::load(stream, &path)?, Optimizer::from(Adam::new(0.02)));
+    resumed.write_state(stream, &loaded, &adam.read_state(stream, &mlp)?)?;
+    two_steps(&mut mlp, &mut adam)?;
+    two_steps(&mut loaded, &mut resumed)?;
+    assert_eq!(values(stream, &loaded)?, values(stream, &mlp)?);
+    Ok(())
+}
+
 fn bad_rows_are_reported_on_both_paths(on: &On) -> Outcome {
     let stream = &on.stream;
     for (layer_path, (column, bad)) in [false, true].into_iter().flat_map(|layer_path| {
         [(1, f32::NAN), (4, 6.0), (4, -1.0), (4, 0.5)].map(|bad| (layer_path, bad))
     }) {
-        let ([mut x, _], mut mlp) = (rows(), build(stream, narrow(), layer_path)?);
+        let ([mut x, _], mlp) = (rows(), build(stream, narrow(), layer_path)?);
         x[29 * INPUTS + column] = bad;
         let (x, mut y) = (stream.upload(&x)?, stream.zeros(2 * ROWS)?);
-        let predicted = mlp.predict(stream, &x, &mut y).and_then(|()| stream.download(&y));
+        // Layer by layer, the bad row is in the second part.
+        let predicted = mlp.predict_with(stream, &mut mlp.workspace(stream, 20)?, &x, &mut y);
+        let predicted = predicted.and_then(|()| stream.download(&y));
         assert_fails(predicted, &["row 29"]);
     }
     Ok(())

@@ -69,6 +69,11 @@ impl On {
         self.machine.as_ref()
     }
 
+    /// On x86-64 the portable kernels keep to the layer path, whose bits are the release's.
+    pub fn has_whole_network_kernel(&self) -> bool {
+        !(cfg!(target_arch = "x86_64") && matches!(self.target, Cpu("portable")))
+    }
+
     /// Each device draws its own cases. A real card draws those of the simulated `h100`.
     /// `WARPMILL_TEST_SEED`, which may be any text, gives others.
     pub fn random(&self) -> Random {

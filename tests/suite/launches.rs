@@ -110,7 +110,9 @@ fn rows_read_in_place_give_the_bits_of_gathered_ones(on: &On) -> Outcome {
         let run = |data| Ending::of(trainer(&on.stream, false)?.batch(10).shuffle(shuffle), data);
         assert_eq!(run(&floats)?, run(&bytes)?);
     }
-    for (normalizes, path) in [(false, "whole-network kernel"), (true, "layer by layer")] {
+    let narrow =
+        if on.has_whole_network_kernel() { "whole-network kernel" } else { "layer by layer" };
+    for (normalizes, path) in [(false, narrow), (true, "layer by layer")] {
         let session = trainer(&on.stream, normalizes)?.profile(true).start(&floats)?;
         let profile = session.profile().ok_or("no profile")?;
         assert!(

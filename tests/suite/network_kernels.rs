@@ -207,7 +207,7 @@ fn a_step_of_the_image_model_is_four_kernels() -> Outcome {
             mlp.set_precision(precision);
             let (x, y) = (stream.upload(&values(2 * 500))?, stream.upload(&values(3 * 500))?);
             let (mut adam, mut scorer) = (Adam::default(), Scorer::new(Loss::Mse));
-            let batch = Batch::new(&x, &y).sample(70);
+            let batch = Batch::new(&x, &y).sample(70, 0);
             let step = stream.capture(|| adam.train_step(&stream, &mut mlp, &mut scorer, batch))?;
             stream.synchronize()?;
             simulator.machine().take_counters();

@@ -155,6 +155,7 @@ fn each_tensor_follows_its_settings(On { stream, .. }: &On) -> Outcome {
 fn frozen_layers_cost_no_backward_kernels(on: &On) -> Outcome {
     let (stream, machine) = (&on.stream, on.machine().ok_or("no simulator")?);
     let mut mlp = Mlp::builder(3).dense(8, Relu).dense(8, Relu).dense(1, Identity).build(stream)?;
+    mlp.force_layer_path();
     for name in ["0.weight", "0.bias", "2.weight", "2.bias"] {
         mlp.set_parameter_settings(name, ParameterSettings::new().frozen(true))?;
     }

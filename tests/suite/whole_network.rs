@@ -159,7 +159,7 @@ fn sampled_rows_are_fair_fresh_and_the_same_on_both_paths(on: &On) -> Outcome {
             mlp.force_layer_path();
         }
         let (mut sgd, mut scorer) = (Sgd::new(DRAWN as f64), Scorer::new(Loss::Huber));
-        let batch = batch.sample(DRAWN);
+        let batch = batch.sample(DRAWN, 0);
         let step = stream.capture(|| sgd.train_step(stream, &mut mlp, &mut scorer, batch))?;
         let after_step =
             || stream.replay(&step).and_then(|()| mlp.read_parameter(stream, "0.weight"));
@@ -177,7 +177,7 @@ fn sampled_rows_are_fair_fresh_and_the_same_on_both_paths(on: &On) -> Outcome {
 
     let (none, mut mlp) =
         (stream.zeros::<f32>(0)?, Mlp::builder(1).dense(1, Identity).build(stream)?);
-    let (mut scorer, batch) = (Scorer::new(Loss::Mse), Batch::new(&none, &none).sample(3));
+    let (mut scorer, batch) = (Scorer::new(Loss::Mse), Batch::new(&none, &none).sample(3, 0));
     assert_fails(
         Sgd::new(0.1).train_step(stream, &mut mlp, &mut scorer, batch),
         &["3 rows from 0"],

@@ -534,7 +534,8 @@ static void encodings(void) {
     OK(warpmill_scorer_new(WARPMILL_MSE, &scorer));
     OK(warpmill_mlp_set_parameter_sparse(mlp, "2.weight", true));
     INVALID(warpmill_mlp_set_parameter_sparse(mlp, "8.weight", true), "table");
-    OK(warpmill_optimizer_train_step_sampled(stream, optimizer, mlp, scorer, row, FLOATS(24), NULL, 4));
+    warpmill_buffer *target = FLOATS(24);
+    OK(warpmill_optimizer_train_step_sampled(stream, optimizer, mlp, scorer, row, target, NULL, 4, 0));
     PARAMETER(mlp, "0.weight", 1.5, 3.5);
     PARAMETER(mlp, "2.weight", 10, 19);
     warpmill_scorer_free(scorer);

@@ -14,6 +14,8 @@ use crate::backend::{MatrixSpan, Span};
 pub(crate) struct Encode {
     /// All of the network's input columns.
     pub input: MatrixSpan<f32>,
+    /// What an error calls the first of these rows.
+    pub first_row: usize,
     pub encoder: Encoder,
     /// Empty if the encoding has none.
     pub table: Span<f32>,

@@ -41,7 +41,7 @@ pub(crate) use loss::{Divisor, LossOperands, LossWeights, Score, SumWeights, Tar
 pub(crate) use matrix::{Gemv, Softmax, Transpose};
 pub(crate) use network::{NetworkEnd, NetworkLayer, NetworkShape, Selection, WholeNetwork};
 pub(crate) use optimize::{
-    Advance, Clip, DropoutCounter, Optimize, OptimizerCounter, StepSource, SumSquares, Update,
+    Advance, Clip, Optimize, OptimizerCounter, SeedCounter, StepSource, SumSquares, Update,
 };
 pub(crate) use reduce::{Reduce, Results};
 pub(crate) use scale_add::{ScaleAddBackward, ScaleAddForward};

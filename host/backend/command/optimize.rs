@@ -54,8 +54,9 @@ pub(crate) struct SumSquares {
 pub(crate) struct Advance {
     /// Without it, the step's `rate`, `epsilon` and `shrink` are zero.
     pub optimizer: Option<OptimizerCounter>,
-    /// Without it, the step's `seed` is zero.
-    pub dropout: Option<DropoutCounter>,
+    /// Without it, the step's `seed` is zero. Its count may be the optimizer's, which then still
+    /// rises by one.
+    pub seed: Option<SeedCounter>,
     pub step: Span<Step>,
 }
 
@@ -69,7 +70,7 @@ pub(crate) struct OptimizerCounter {
 
 /// `step.seed = seeds.bits(count[0]) as u32`.
 #[derive(Clone, Copy)]
-pub(crate) struct DropoutCounter {
+pub(crate) struct SeedCounter {
     pub seeds: Sequence,
     pub count: Span<u64>,
 }

@@ -20,7 +20,8 @@ impl Execute<Cpu> for Encode {
         // SAFETY: only the output is written, and it overlaps nothing.
         let (input, table, output) =
             unsafe { (self.input.matrix(), self.table.slice(), self.output.matrix_mut()) };
-        if let Some(invalid) = encoding::find_invalid(&self.encoder, input) {
+        if let Some(mut invalid) = encoding::find_invalid(&self.encoder, input) {
+            invalid.row += self.first_row;
             return Err(refusal(&self.encoder, invalid));
         }
         Encoding::new(self.encoder, table).run(&cpu.pool, cpu.isa, input, output);

@@ -5,7 +5,6 @@ use warpmill_kernels_cpu::optimize;
 
 use super::Cpu;
 use crate::Result;
-use crate::backend::Span;
 use crate::backend::command::{Advance, Execute, Layout, Optimize, SumSquares, Update};
 
 impl Update {
@@ -47,16 +46,16 @@ impl Execute<Cpu> for Advance {
     unsafe fn execute(&self, _: &mut Cpu) -> Result<()> {
         // SAFETY: the command writes the counts and the step, and one view is live at a time.
         unsafe {
-            let count = |counter: Span<u64>| {
-                let before = counter.slice()[0];
-                counter.slice_mut()[0] = before.wrapping_add(1);
-                before
-            };
-            let mut step = self.optimizer.map_or(Step::default(), |counter| {
-                counter.formula.step(counter.rate.slice()[0], count(counter.count))
-            });
-            if let Some(counter) = self.dropout {
-                step.seed = counter.seeds.bits(count(counter.count)) as u32;
+            let updates = self.optimizer.map(|counter| (counter, counter.count.slice()[0]));
+            let passes = self.seed.map(|counter| (counter, counter.count.slice()[0]));
+            let mut step = Step::default();
+            if let Some((counter, taken)) = updates {
+                step = counter.formula.step(counter.rate.slice()[0], taken);
+                counter.count.slice_mut()[0] = taken.wrapping_add(1);
+            }
+            if let Some((counter, taken)) = passes {
+                step.seed = counter.seeds.bits(taken) as u32;
+                counter.count.slice_mut()[0] = taken.wrapping_add(1);
             }
             self.step.slice_mut()[0] = step;
         }

@@ -134,8 +134,10 @@ impl Cuda {
         self.clear_table_sums()?;
         if bytes > self.table_sums.bytes {
             // Doubling keeps all the outgrown blocks together smaller than the last.
-            let bytes = bytes.max(2 * self.table_sums.bytes);
-            self.table_sums = TableSums { address: self.permanent(bytes)?, bytes, dirty: true };
+            let doubled = bytes.max(2 * self.table_sums.bytes);
+            let mut allocate = |bytes| self.permanent(bytes).map(|address| (address, bytes));
+            let (address, bytes) = allocate(doubled).or_else(|_| allocate(bytes))?;
+            self.table_sums = TableSums { address, bytes, dirty: true };
             self.clear_table_sums()?;
         }
         self.table_sums.dirty = bytes > 0 && self.phase == Phase::Running;
@@ -164,8 +166,9 @@ impl Execute<Cuda> for Encode {
             false => (encoding::encode, batch.values.cols),
         };
         let blocks = encoding::blocks_for(batch.values.rows, threads);
+        let params = encoding::Forward { batch, first_row: self.first_row as u32 };
         // SAFETY: every operand is this command's, and a table is a whole allocation.
-        unsafe { cuda.launch(kernel, [blocks, 1, 1], &batch) }
+        unsafe { cuda.launch(kernel, [blocks, 1, 1], &params) }
     }
 }
 

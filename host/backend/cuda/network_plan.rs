@@ -53,13 +53,12 @@ impl Footprint {
         let common = card.shared_bytes_per_block.min(COMMON_SHARED_BYTES);
         let most = card.shared_bytes_per_block;
         // Moving both the weights and their gradient for each tile would cost more than it saves.
-        let choices = if self.backward && self.gradient_patches() > HELD_PATCHES { 2 } else { 3 };
-        [(true, common), (true, most), (false, most)][..choices].iter().find_map(
-            |&(stay, limit)| {
-                let heights = (FEWEST_TILE_ROWS..=MOST_TILE_ROWS).rev().step_by(GROUP as usize);
-                heights.map(|rows| self.arrange(rows, stay)).find(|plan| plan.bytes <= limit)
-            },
-        )
+        let may_refetch = !self.backward || self.gradient_patches() <= HELD_PATCHES;
+        let refetching = may_refetch.then_some((false, most));
+        [(true, common), (true, most)].into_iter().chain(refetching).find_map(|(stay, limit)| {
+            let heights = (FEWEST_TILE_ROWS..=MOST_TILE_ROWS).rev().step_by(GROUP as usize);
+            heights.map(|rows| self.arrange(rows, stay)).find(|plan| plan.bytes <= limit)
+        })
     }
 
     /// The plan for a batch, and the blocks that take its tiles.
@@ -87,7 +86,7 @@ impl Footprint {
     fn arrange(&self, tile_rows: u32, weights_stay: bool) -> Plan {
         let element = if self.arithmetic == Arithmetic::Bf16 { 2 } else { 4 };
         let mut regions: SmallVec<[Regions; 8]> = SmallVec::new();
-        let (mut memory, last) = (Cursor(0), self.layers.len() - 1);
+        let (mut memory, last) = (Allocator(0), self.layers.len() - 1);
         for &(outputs, _) in &self.layers {
             regions
                 .push(Regions { bias: memory.take(2 * 4 * padded(outputs)), ..Regions::default() });
@@ -95,21 +94,21 @@ impl Footprint {
         let (first_weights, mut weights_end, mut inputs) = (memory.0, memory.0, self.inputs);
         for (regions, &(outputs, _)) in regions.iter_mut().zip(&self.layers) {
             if !weights_stay {
-                memory = Cursor(first_weights);
+                memory = Allocator(first_weights);
             }
             regions.weights = memory.matrix(padded(inputs), element * padded(outputs));
             (weights_end, inputs) = (weights_end.max(memory.0), outputs);
         }
 
         // Each of the tile's matrices has some of the columns of one wide matrix.
-        let (mut row, mut own_row) = (Cursor(0), Cursor(0));
+        let (mut row, mut own_row) = (Allocator(0), Allocator(0));
         let columns = self.hidden_columns(&mut row, element);
         // The last layer's are used only while its weights are in place, which are often few.
         let last_row = if weights_stay { &mut row } else { &mut own_row };
         let outputs = padded(self.layers[last].0);
         let last_columns = [last_row.take(4 * outputs), last_row.take(element * outputs)];
         let own = (!weights_stay).then(|| memory.matrix(tile_rows, own_row.0));
-        memory = Cursor(weights_end.max(memory.0));
+        memory = Allocator(weights_end.max(memory.0));
         let wide = memory.matrix(tile_rows, row.0);
 
         let part = |of: Region, bytes| Region { offset: of.offset + bytes, ..of };
@@ -124,7 +123,7 @@ impl Footprint {
     }
 
     /// Where each layer's input starts in a row of the tile, and the delta of the same shape.
-    fn hidden_columns(&self, row: &mut Cursor, element: u32) -> SmallVec<[[u32; 2]; 8]> {
+    fn hidden_columns(&self, row: &mut Allocator, element: u32) -> SmallVec<[[u32; 2]; 8]> {
         let hidden = self.layers[..self.layers.len() - 1].iter().copied();
         let inputs = [(self.inputs, false)].into_iter().chain(hidden);
         let inputs = inputs.map(|(width, stores_slope)| (element * padded(width), stores_slope));
@@ -144,9 +143,9 @@ impl Footprint {
 }
 
 /// The bytes that have been given out.
-struct Cursor(u32);
+struct Allocator(u32);
 
-impl Cursor {
+impl Allocator {
     fn take(&mut self, bytes: u32) -> u32 {
         self.0 += bytes;
         self.0 - bytes

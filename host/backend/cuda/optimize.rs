@@ -63,13 +63,13 @@ impl Execute<Cuda> for SumSquares {
 
 impl Execute<Cuda> for Advance {
     unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
-        let Self { optimizer, dropout, step } = *self;
+        let Self { optimizer, seed, step } = *self;
         let params = optimize::Advance {
             formula: optimizer.map_or(StepFormula::default(), |counter| counter.formula),
             rate: optimizer.map_or(Global::NULL, |counter| counter.rate.global()),
             updates: optimizer.map_or(Global::NULL, |counter| counter.count.global()),
-            seeds: dropout.map_or(Sequence::new(0), |counter| counter.seeds),
-            passes: dropout.map_or(Global::NULL, |counter| counter.count.global()),
+            seeds: seed.map_or(Sequence::new(0), |counter| counter.seeds),
+            passes: seed.map_or(Global::NULL, |counter| counter.count.global()),
             step: step.global(),
         };
         // SAFETY: every operand is this command's, and the kernel's block is one thread.

@@ -1,16 +1,16 @@
 //! Encodings as instructions of their own, which share one matrix for their outputs.
 
 use super::Lowering;
-use crate::nn::program::{Encoding, Instruction, Sink, Slot};
+use crate::nn::program::{EncodingNode, Instruction, Sink, Slot};
 
 impl Lowering<'_> {
     /// Every encoding, with `sink` for each table that trains.
-    pub(super) fn encodings(&self, sink: Option<Sink>) -> Vec<Encoding> {
+    pub(super) fn encodings(&self, sink: Option<Sink>) -> Vec<EncodingNode> {
         let encoders = self.architecture.encoders().iter().enumerate();
         let encodings = encoders.map(|(node, &encoder)| {
             let (bucket, end) =
                 (self.parameters.bucket_of(node), self.architecture.width(node + 1));
-            Encoding {
+            EncodingNode {
                 node: self.architecture.name(node),
                 encoder,
                 columns: end - encoder.outputs()..end,

@@ -39,7 +39,7 @@ pub(crate) struct Operands<'a> {
     pub rows: usize,
     /// Anything but all rows needs [`Program::selects_rows`].
     pub selection: SelectionOperand<'a>,
-    /// Where the rows start in the whole batch, which decides their dropout.
+    /// Where the rows start in the whole batch, which decides their dropout and numbers errors.
     pub first_row: usize,
     pub step: StepOperand<'a>,
     pub input: Option<Matrix<'a, f32>>,

@@ -7,7 +7,7 @@ use crate::backend::command::{
     Encode, EncodeBackward, EncodingOperands, NetworkEnd, NetworkLayer, Selection, WholeNetwork,
 };
 use crate::backend::{MatrixSpan, Span};
-use crate::nn::program::{self, Encoding, Network, Slot};
+use crate::nn::program::{self, EncodingNode, Network, Slot};
 use crate::{Matrix, MatrixMut, Result};
 
 impl<'a> Describer<'a, '_> {
@@ -64,19 +64,25 @@ impl<'a> Describer<'a, '_> {
 
     pub(super) fn encode(
         &mut self,
-        encoding: &Encoding,
+        encoding: &EncodingNode,
         input: Slot,
         output: Slot,
     ) -> Result<Encode> {
         let EncodingOperands { encoder, table, .. } = self.encoding(encoding)?;
         let (name, output) = self.columns(output, &encoding.columns)?;
         let output = self.operation.write_matrix(name, MatrixMut(output))?;
-        Ok(Encode { input: self.read(input)?, encoder, table, output })
+        Ok(Encode {
+            input: self.read(input)?,
+            first_row: self.operands.first_row,
+            encoder,
+            table,
+            output,
+        })
     }
 
     pub(super) fn encode_backward(
         &mut self,
-        encoding: &Encoding,
+        encoding: &EncodingNode,
         [input, delta]: [Slot; 2],
         input_gradient: Option<MatrixSpan<f32>>,
         accumulate: bool,
@@ -87,8 +93,8 @@ impl<'a> Describer<'a, '_> {
         Ok(EncodeBackward { input, encoding, delta, input_gradient, accumulate })
     }
 
-    fn encoding(&mut self, encoding: &Encoding) -> Result<EncodingOperands> {
-        let Encoding { encoder, bucket, sink, .. } = *encoding;
+    fn encoding(&mut self, encoding: &EncodingNode) -> Result<EncodingOperands> {
+        let EncodingNode { encoder, bucket, sink, .. } = *encoding;
         let table = bucket.map_or(Ok(Span::new(0, 0)), |bucket| self.weights(bucket, sink))?;
         let sink = bucket.zip(sink).map(|(bucket, sink)| self.sink(bucket, sink)).transpose()?;
         Ok(EncodingOperands { encoder, table, sink })

@@ -87,6 +87,16 @@ pub struct Batch {
     pub values: Matrix<f32>,
 }
 
+/// Writes an encoding's outputs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Forward {
+    /// Its `values` receive them.
+    pub batch: Batch,
+    /// What a report calls the first row.
+    pub first_row: u32,
+}
+
 /// Stores or adds the gradient with respect to the input.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -150,10 +160,10 @@ crate::kernels! {
 
     /// Writes an encoding's outputs.
     #[launch_bounds(THREADS)]
-    pub kernel encode(Batch) = gpu::encode::<1>;
+    pub kernel encode(Forward) = gpu::encode::<1>;
     /// The same with a thread for every two columns, if the encoding [has pairs](Encoding::has_pairs).
     #[launch_bounds(THREADS)]
-    pub kernel encode_pairs(Batch) = gpu::encode::<2>;
+    pub kernel encode_pairs(Forward) = gpu::encode::<2>;
     /// Takes a thread for each column of the input.
     #[launch_bounds(THREADS)]
     pub kernel encode_input_gradient(InputGradient) = gpu::input_gradient;
@@ -175,7 +185,9 @@ crate::kernels! {
 #[allow(dead_code, reason = "the whole-network kernels use only some")]
 mod gpu {
     use super::output::Output;
-    use super::{BLOCK_COLS, Batch, Claim, InputGradient, Sweep, THREADS, block_cols_log2};
+    use super::{
+        BLOCK_COLS, Batch, Claim, Forward, InputGradient, Sweep, THREADS, block_cols_log2,
+    };
     use crate::device::thread;
     use crate::epilogue::Sink;
     use crate::matrix::{self, Matrix, Slot};
@@ -205,13 +217,13 @@ mod gpu {
     }
 
     #[inline(always)]
-    pub unsafe fn encode<const N: usize>(p: Batch) {
+    pub unsafe fn encode<const N: usize>(Forward { batch: p, first_row }: Forward) {
         let (index, rows) = share(p.values.rows, p.values.cols / N as u32, this_block());
         let (col, output) = (index * N as u32, Output::new(&p.encoding.encoder, index * N as u32));
         for row in rows {
             // SAFETY: the launch vouches for the operands, and these outputs are this thread's.
             unsafe {
-                let values = output.values::<N>(&p.encoding, row, row_of(p.input, row));
+                let values = output.values::<N>(&p.encoding, first_row + row, row_of(p.input, row));
                 (0..N).for_each(|i| p.values.at(row, col).add(i).write(values[i]));
             }
         }

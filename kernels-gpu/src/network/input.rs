@@ -79,7 +79,9 @@ impl Input {
             // SAFETY: the caller's promise, and these outputs are this thread's.
             unsafe {
                 let values = match in_batch < self.batch.read().rows {
-                    true => output.values::<N>(&this.read(), in_batch, self.row(in_batch)),
+                    true => {
+                        output.values::<N>(&this.read(), self.source(in_batch), self.row(in_batch))
+                    }
                     false => [0.0; N],
                 };
                 let col = first + index * N as u32;

@@ -63,7 +63,7 @@ pub fn fit(
 
     let (positions, colours) =
         (stream.upload(&picture.positions())?, stream.upload(&picture.colours)?);
-    let batch = Batch::new(&positions, &colours).sample(settings.batch);
+    let batch = Batch::new(&positions, &colours).sample(settings.batch, 0);
     let step = stream.capture(|| adam.train_step(&stream, &mut mlp, &mut scorer, batch))?;
     let mut times = Vec::new();
     for done in (0..settings.steps).step_by(STEPS_A_SAMPLE) {
