@@ -67,8 +67,7 @@ fn narrow_networks_take_one_kernel(on: &On) -> Outcome {
     let takes = |widths: &[usize], layer_path| {
         NetworkCase { layer_path, ..NetworkCase::new(1, widths, Relu) }.trains_whole(&on.stream)
     };
-    // There the portable kernels keep the release's bits.
-    let fuses = !(cfg!(target_arch = "x86_64") && on.target.name() == "portable");
+    let fuses = on.has_whole_network_kernel();
     for widths in [&[32, 64, 64, 64, 3][..], &[13, 64, 64, 1], &[7, 50, 33, 2]] {
         assert!(takes(widths, false)? == fuses && !takes(widths, true)?, "{widths:?}");
     }
