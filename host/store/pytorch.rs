@@ -32,12 +32,11 @@ pub(super) fn number_layers(file: &mut Tensors) -> Result<()> {
     let parts: Vec<_> = file.tensors.keys().map(|name| split(split(name).0)).collect();
     let is_numbered =
         |(prefix, number): &(&str, &str)| *prefix == parts[0].0 && number.parse::<usize>().is_ok();
-    let rename: Box<dyn Fn(&str) -> Option<String>> = if parts.iter().all(is_numbered) {
-        Box::new(|module| Some(split(module).1.to_owned()))
-    } else {
-        let order = only_order(file)?;
+    let order = if parts.iter().all(is_numbered) { None } else { Some(only_order(file)?) };
+    let rename = |module: &str| match &order {
+        None => Some(split(module).1.to_owned()),
         // Even numbers leave room for an activation after each layer.
-        Box::new(move |module| Some((2 * order.iter().position(|it| it == module)?).to_string()))
+        Some(order) => Some((2 * order.iter().position(|it| it == module)?).to_string()),
     };
     let mut tensors = Vec::new();
     for (name, tensor) in std::mem::take(&mut file.tensors) {

@@ -93,7 +93,8 @@ fn a_captured_step_sees_every_change_of_weights(On { stream, .. }: &On) -> Outco
     let step =
         stream.capture(|| sgd.train_step(stream, &mut mlp, &mut scorer, Batch::new(&x, &y)))?;
     let first = mlp.read_layer(stream, 0)?;
-    let changes: [&dyn Fn(&mut Mlp) -> Result<()>; 4] = [
+    type Change<'a> = &'a dyn Fn(&mut Mlp) -> Result<()>;
+    let changes: [Change; 4] = [
         &|_| Ok(()),
         &|mlp| mlp.write_layer(stream, 0, &first),
         &|mlp| {

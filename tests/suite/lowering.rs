@@ -104,7 +104,7 @@ impl Case {
     fn network(&self, stream: &Stream) -> Result<Mlp> {
         let (mut mlp, random) =
             (self.builder.clone().build(stream)?, &mut Rng::with_seed(!self.seed));
-        if self.seed % 4 == 0 {
+        if self.seed.is_multiple_of(4) {
             mlp.force_layer_path();
         }
         let parameters = mlp.parameters().to_vec();

@@ -57,7 +57,6 @@ pub(crate) struct DenseForward<F = f32, O = F> {
     pub input: MatrixSpan<F>,
     pub weights: Span<f32>,
     /// The weights as the product reads them: `weights` itself, or a bf16 copy less the bias.
-    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub factors: Span<F>,
     pub layout: Layout,
     /// Shaped as the output. It may be `input` itself, but never `output`.
@@ -69,7 +68,6 @@ pub(crate) struct DenseForward<F = f32, O = F> {
     pub output: MatrixSpan<O>,
     /// Receives the activation's slope times the mask, for [`Derivative::Stored`].
     pub slope: Option<MatrixSpan<f32>>,
-    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub precision: Precision,
 }
 

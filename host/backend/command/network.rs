@@ -29,6 +29,7 @@ pub(crate) struct WholeNetwork {
     /// Receives the gradient with respect to the first layer's input. It is there if a table has a
     /// sink.
     pub input_gradient: Option<MatrixSpan<f32>>,
+    #[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU has one precision"))]
     pub precision: Precision,
 }
 
@@ -66,6 +67,7 @@ pub(crate) enum NetworkEnd {
 
 /// All that decides whether a device runs a network as a [`WholeNetwork`].
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(cuda), expect(dead_code, reason = "the CPU goes by the widths alone"))]
 pub(crate) struct NetworkShape<'a> {
     pub encodings: &'a [Encoder],
     /// The first layer's inputs, then each layer's outputs.
