@@ -61,7 +61,11 @@ fn network() -> Mlp {
 
 /// Unlike Adam, SGD shows a gradient that is off by a factor.
 fn trainer(devices: &[Device]) -> Trainer {
-    let trainer = Trainer::new(network(), Sgd::new(0.2).momentum(0.9), Loss::CrossEntropy);
+    trainer_of(network(), devices)
+}
+
+fn trainer_of(mlp: Mlp, devices: &[Device]) -> Trainer {
+    let trainer = Trainer::new(mlp, Sgd::new(0.2).momentum(0.9), Loss::CrossEntropy);
     trainer.batch(BATCH).epochs(2).validation(&in_memory(7)).devices(devices)
 }
 
@@ -252,7 +256,10 @@ fn cpus_that_take_turns_are_found_slower_than_one() -> Outcome {
 fn steps_allocate_nothing_and_the_exchange_is_profiled() -> Outcome {
     simulate(machine(&["gtx1080"; 2]), |simulator| {
         for transport in TRANSPORTS {
-            let trainer = trainer(&simulator.devices()?).transport(transport).profile(true);
+            // Layer by layer, each gradient is exchanged as soon as it is ready.
+            let mut mlp = network();
+            mlp.force_layer_path();
+            let trainer = trainer_of(mlp, &simulator.devices()?).transport(transport).profile(true);
             let mut session = trainer.start(&in_memory(ROWS))?;
             finish(&mut session)?;
             let profile = session.profile().unwrap();
