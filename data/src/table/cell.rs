@@ -52,10 +52,12 @@ pub struct Notation {
     pub mark: Option<char>,
     /// Whether the other mark is known to stand between thousands.
     pub groups: bool,
+    /// Whether its numbers are mostly short, which only chooses the quicker way to read them.
+    pub is_short: bool,
 }
 
 impl Notation {
-    pub const POINT: Self = Self { mark: Some('.'), groups: false };
+    pub const POINT: Self = Self { mark: Some('.'), groups: false, is_short: false };
 
     /// The notation that most of `cells` can only be read in, else the one with the `usual` mark.
     pub fn of<'a>(cells: impl Iterator<Item = &'a str>, usual: Option<char>) -> Self {
@@ -70,10 +72,10 @@ impl Notation {
             votes[index].2 |= cell.contains(other);
         }
         match votes {
-            [(_, 0, _), (_, 0, _)] => Self { mark: usual, groups: false },
+            [(_, 0, _), (_, 0, _)] => Self { mark: usual, ..Self::POINT },
             [point, comma] => {
                 let (mark, _, groups) = if comma.1 > point.1 { comma } else { point };
-                Self { mark: Some(mark), groups }
+                Self { mark: Some(mark), groups, ..Self::POINT }
             }
         }
     }
@@ -92,6 +94,11 @@ impl Notation {
         }
         let bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
         let (number, end) = match self.mark? {
+            '.' if self.is_short
+                && let Some(short) = short_decimal(bytes, separator) =>
+            {
+                short
+            }
             '.' => fast_float2::parse_partial::<f64, _>(bytes).ok()?,
             _ => with_decimal_comma(&bytes[..memchr::memchr(separator, bytes)?])?,
         };
@@ -117,6 +124,29 @@ impl Notation {
         }?;
         if fits(number) { Ok(number) } else { Err(Gap::TooLarge) }
     }
+}
+
+/// A whole field like `-12.375`, and its length. Its digits and its power of ten are both exact in
+/// an `f64`, so their quotient is correctly rounded. Long fractions are quicker in `fast_float2`.
+#[inline(always)]
+fn short_decimal(bytes: &[u8], separator: u8) -> Option<(f64, usize)> {
+    const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+    let append = |mut digits: i64, start: usize| {
+        let mut end = start;
+        while let digit @ b'0'..=b'9' = *bytes.get(end)? {
+            digits = digits.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
+            end += 1;
+        }
+        Some((digits, end))
+    };
+    let start = usize::from(*bytes.first()? == b'-');
+    let (whole, point) = append(0, start)?;
+    if bytes[point] != b'.' || !(1..=8).contains(&(point - start)) {
+        return None;
+    }
+    let (digits, end) = append(whole, point + 1)?;
+    let size = digits as f64 / POWERS.get(end - point - 1)?;
+    (bytes[end] == separator).then_some((size.copysign(0.5 - start as f64), end))
 }
 
 /// The number that `cell` starts with, and its length.

@@ -191,12 +191,18 @@ fn likeliest_delimiter(head: &[u8]) -> u8 {
 }
 
 fn notation(columns: &[Column], delimiter: u8, options: &ReadOptions) -> Notation {
-    if options.decimal.is_some() {
-        return Notation { mark: options.decimal, groups: true };
-    }
     let numeric = columns.iter().filter(|column| column.share(cell::is_number) > 0.5);
-    let cells = numeric.flat_map(|column| &column.sample).map(String::as_str);
-    Notation::of(cells, (delimiter != b';').then_some('.'))
+    let cells: Vec<&str> = numeric.flat_map(|column| &column.sample).map(String::as_str).collect();
+    let has_few_decimals =
+        |text: &str| text.split_once('.').is_none_or(|(_, after)| after.len() < 8);
+    let is_short = share(cells.iter().copied(), has_few_decimals) >= Some(0.5);
+    match options.decimal {
+        Some(mark) => Notation { mark: Some(mark), groups: true, is_short },
+        None => Notation {
+            is_short,
+            ..Notation::of(cells.into_iter(), (delimiter != b';').then_some('.'))
+        },
+    }
 }
 
 fn columns(
