@@ -1080,7 +1080,7 @@ warpmill_status warpmill_optimizer_train_step(const struct warpmill_stream *stre
                                               const struct warpmill_buffer *weights);
 
 // `warpmill_optimizer_train_step` on `rows` of the given rows, drawn at random on the device, with
-// replacement. The network's seed decides which, and a replayed step draws new ones.
+// replacement. `seed` and the optimizer's count of steps decide which.
 warpmill_status warpmill_optimizer_train_step_sampled(const struct warpmill_stream *stream,
                                                       struct warpmill_optimizer *optimizer,
                                                       struct warpmill_mlp *mlp,
@@ -1088,7 +1088,8 @@ warpmill_status warpmill_optimizer_train_step_sampled(const struct warpmill_stre
                                                       const struct warpmill_buffer *features,
                                                       const struct warpmill_buffer *targets,
                                                       const struct warpmill_buffer *weights,
-                                                      size_t rows);
+                                                      size_t rows,
+                                                      uint64_t seed);
 
 // `warpmill_mlp_backward_to_input` and `warpmill_optimizer_step` fused, for a loss of your own.
 // `input_gradient` may be null. The parameters' gradients are stored only if they are clipped.
