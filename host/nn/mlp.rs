@@ -64,7 +64,7 @@ impl Mlp {
             seed_count: architecture.has_dropout().then(|| stream.zeros(1)).transpose()?,
             architecture,
             device: stream.device().clone(),
-            options: Options { precision: Precision::F32, layer_path: false, gathered: false },
+            options: Options { precision: Precision::F32, layer_path: false, for_trainer: false },
             seed,
             passes: Vec::new(),
             saved: SavedPasses::new(stream)?,

@@ -38,7 +38,7 @@ pub(crate) struct Options {
     /// Whether to go layer by layer even where the device has a whole-network kernel.
     pub layer_path: bool,
     /// Whether the trainer runs it: step after step, on batches that it gathers in any element.
-    pub gathered: bool,
+    pub for_trainer: bool,
 }
 
 #[derive(Debug)]
@@ -226,7 +226,7 @@ impl Program {
     /// Whether its bf16 copies of the weights last from run to run, as its updates write them.
     pub fn keeps_copies(&self) -> bool {
         let updates = matches!(self.purpose, Purpose::Train { sink: Sink::Update, .. });
-        self.stores_bf16 && self.options.gathered && updates
+        self.stores_bf16 && self.options.for_trainer && updates
     }
 }
 

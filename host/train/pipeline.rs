@@ -46,7 +46,7 @@ impl BatchPipeline {
         rows: usize,
     ) -> Result<Self> {
         let (mut pass, mut scorer) =
-            (Pass::gathered(mlp, purpose), Scorer::with_objective(config.objective.clone()));
+            (Pass::for_trainer(mlp, purpose), Scorer::with_objective(config.objective.clone()));
         pass.reserve(stream, rows)?;
         scorer.reserve(stream, rows, data.data.is_weighted())?;
         let trains = purpose != Purpose::Evaluate;

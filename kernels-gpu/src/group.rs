@@ -1,25 +1,25 @@
 //! One launch for several pieces of work of one kind, such as all of a network's layers.
 
 /// The members that fit in a launch's 4 KB of parameters.
-pub const MOST: usize = 16;
+pub const MAX_MEMBERS: usize = 16;
 
 /// Each member has a run of the grid's blocks along x.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Group<P> {
     /// Where each run ends. Past the last member, the runs are empty.
-    ends: [u32; MOST],
-    pub(crate) members: [P; MOST],
+    ends: [u32; MAX_MEMBERS],
+    pub(crate) members: [P; MAX_MEMBERS],
 }
 
 impl<P: Copy> Group<P> {
-    /// Of members with their numbers of blocks. There is none unless they are 1 to [`MOST`], with
+    /// Of members with their numbers of blocks. There is none unless they are 1 to [`MAX_MEMBERS`], with
     /// blocks that a `u32` can count.
     pub fn new(members: impl IntoIterator<Item = (P, u32)>) -> Option<Self> {
         const { assert!(size_of::<Self>() <= 4096) };
         let mut members = members.into_iter();
         let (first, blocks) = members.next()?;
-        let mut group = Self { ends: [blocks; MOST], members: [first; MOST] };
+        let mut group = Self { ends: [blocks; MAX_MEMBERS], members: [first; MAX_MEMBERS] };
         for (index, (member, blocks)) in (1..).zip(members) {
             let end = group.blocks().checked_add(blocks)?;
             *group.members.get_mut(index)? = member;
@@ -30,7 +30,7 @@ impl<P: Copy> Group<P> {
 
     /// The blocks of all members.
     pub fn blocks(&self) -> u32 {
-        self.ends[MOST - 1]
+        self.ends[MAX_MEMBERS - 1]
     }
 }
 
@@ -40,14 +40,14 @@ pub(crate) use gpu::{Member, grouped};
 
 #[cfg(target_arch = "nvptx64")]
 mod gpu {
-    use super::{Group, MOST};
+    use super::{Group, MAX_MEMBERS};
     use crate::device::params::Param;
     use crate::device::thread;
 
     /// A block's member, where it lies among the kernel's parameters.
     #[derive(Clone, Copy)]
     pub(crate) struct Member<P> {
-        members: Param<[P; MOST]>,
+        members: Param<[P; MAX_MEMBERS]>,
         index: u32,
         /// The block's number among the member's.
         pub block: u32,
@@ -56,9 +56,9 @@ mod gpu {
     impl<P: Copy> Member<P> {
         /// `members` are those of `group`, whose blocks the grid has.
         #[inline(always)]
-        pub fn find(group: &Group<P>, members: Param<[P; MOST]>) -> Self {
+        pub fn find(group: &Group<P>, members: Param<[P; MAX_MEMBERS]>) -> Self {
             let (block, mut index, mut first) = (thread::block_idx_x(), 0, 0);
-            for (next, &end) in (1..).zip(&group.ends[..MOST - 1]) {
+            for (next, &end) in (1..).zip(&group.ends[..MAX_MEMBERS - 1]) {
                 if block >= end {
                     (index, first) = (next, end);
                 }

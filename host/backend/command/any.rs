@@ -1,4 +1,4 @@
-//! The commands that can be submitted in a list, as one type, so that the list needs no heap.
+//! The commands that can be submitted in a list, as one type, so that none needs a box.
 
 use super::{
     Advance, Bfloat16, Command, CopyBytes, DenseBackward, DenseForward, DenseGradients, DenseHead,

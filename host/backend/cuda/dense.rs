@@ -6,7 +6,7 @@ use warpmill_kernels_gpu::bf16;
 use warpmill_kernels_gpu::dense::{self, Heads};
 use warpmill_kernels_gpu::element::Element;
 use warpmill_kernels_gpu::epilogue::Store;
-use warpmill_kernels_gpu::group::MOST;
+use warpmill_kernels_gpu::group::MAX_MEMBERS;
 use warpmill_kernels_gpu::matrix::Matrix;
 
 use super::Cuda;
@@ -142,7 +142,7 @@ unsafe fn backward<F: Element<Real = f32>>(
 
 impl Execute<Cuda> for RoundToBf16 {
     unsafe fn execute(&self, cuda: &mut Cuda) -> Result<()> {
-        self.0.chunks(MOST).try_for_each(|matrices| {
+        self.0.chunks(MAX_MEMBERS).try_for_each(|matrices| {
             let members = matrices.iter().map(|(from, to)| {
                 let parts = from.params()?;
                 Ok(bf16::Rounding { parts, m: parts.rows, epilogue: to.params()? })

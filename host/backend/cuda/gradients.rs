@@ -10,7 +10,7 @@ use warpmill_kernels_gpu::element::Element;
 use warpmill_kernels_gpu::epilogue::{Gradient, Sink, Update};
 use warpmill_kernels_gpu::gemm::finish;
 use warpmill_kernels_gpu::gemm::gradients::{Layer, Target};
-use warpmill_kernels_gpu::group::{Group, MOST};
+use warpmill_kernels_gpu::group::{Group, MAX_MEMBERS};
 use warpmill_kernels_gpu::matrix::{MAX_EXTENT, Matrix};
 
 use super::algorithm::{Arithmetic, Form, Problem};
@@ -45,7 +45,7 @@ pub(super) unsafe fn weight_gradients<F: Element<Real = f32>>(
             }
             tiled.extend((layer.rows > 0).then_some(layer));
         }
-        tiled.chunks_mut(MOST).try_for_each(|layers| run_in_tiles(cuda, arithmetic, layers))
+        tiled.chunks_mut(MAX_MEMBERS).try_for_each(|layers| run_in_tiles(cuda, arithmetic, layers))
     }
 }
 
@@ -124,7 +124,7 @@ unsafe fn run_in_cublas<F: Element<Real = f32>>(
 }
 
 /// # Safety
-/// As for [`weight_gradients`], and there are 1 to [`MOST`] layers.
+/// As for [`weight_gradients`], and there are 1 to [`MAX_MEMBERS`] layers.
 unsafe fn run_in_tiles<F: Element<Real = f32>>(
     cuda: &mut Cuda,
     arithmetic: Arithmetic,
@@ -185,7 +185,7 @@ fn store_in_parts<F: Copy>(
 }
 
 /// # Safety
-/// As for [`weight_gradients`]. There are 1 to [`MOST`] gradients, whose parts are queued.
+/// As for [`weight_gradients`]. There are 1 to [`MAX_MEMBERS`] gradients, whose parts are queued.
 unsafe fn finish<F: Element>(cuda: &mut Cuda, gradients: &[finish::Gradient<F>]) -> Result<()> {
     let kernel = match F::BF16 {
         true => instance(bf16::finish_gradients_bf16),
@@ -196,7 +196,7 @@ unsafe fn finish<F: Element>(cuda: &mut Cuda, gradients: &[finish::Gradient<F>])
     unsafe { cuda.launch(kernel, [group.blocks(), 1, 1], &group) }
 }
 
-/// One launch's parameters, for 1 to [`MOST`] members.
+/// One launch's parameters, for 1 to [`MAX_MEMBERS`] members.
 pub(super) fn group<P: Copy>(members: &[P], blocks: impl Fn(&P) -> u64) -> Result<Group<P>> {
     extent(members.iter().map(&blocks).sum::<u64>() as usize)?;
     let group = Group::new(members.iter().map(|member| (*member, blocks(member) as u32)));

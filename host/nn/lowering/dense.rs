@@ -46,7 +46,8 @@ impl Lowering<'_> {
             return Slot::Input;
         }
         let inputs = self.architecture.inputs();
-        let matrix = (!self.program.options.gathered).then(|| [Slot::Input, self.factor(inputs)]);
+        let matrix =
+            (!self.program.options.for_trainer).then(|| [Slot::Input, self.factor(inputs)]);
         if !self.program.keeps_copies() {
             self.emit(Instruction::Round { weights: true, matrix });
         }

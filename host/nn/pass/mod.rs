@@ -43,7 +43,7 @@ pub(crate) struct Operands<'a> {
     pub first_row: usize,
     pub step: StepOperand<'a>,
     pub input: Option<Matrix<'a, f32>>,
-    /// In place of `input`, for a [gathered](Pass::gathered) pass that stores bf16.
+    /// In place of `input`, for a [trainer's](Pass::for_trainer) pass that stores bf16.
     pub bf16_input: Option<Matrix<'a, Bfloat16>>,
     pub output: Option<MatrixMut<'a, f32>>,
     pub output_gradient: Option<Matrix<'a, f32>>,
@@ -89,8 +89,8 @@ impl Pass {
 
     /// One for the trainer, which gives it its input in bf16 if [`Program::stores_bf16`], and calls
     /// [`Self::refresh`].
-    pub fn gathered(mlp: &Mlp, purpose: Purpose) -> Self {
-        Self::with_options(mlp, purpose, Options { gathered: true, ..mlp.options })
+    pub fn for_trainer(mlp: &Mlp, purpose: Purpose) -> Self {
+        Self::with_options(mlp, purpose, Options { for_trainer: true, ..mlp.options })
     }
 
     pub(super) fn with_options(mlp: &Mlp, purpose: Purpose, options: Options) -> Self {
@@ -135,7 +135,8 @@ impl Pass {
         operands: &Operands<'a>,
         range: Range<usize>,
     ) -> Result<()> {
-        if range.contains(&0) {
+        // At the end too, which stamps the copies as fresh: another thread may have come between.
+        if range.contains(&0) || range.end == self.program.instructions.len() {
             self.require_fresh_copies(list, operands.parameters);
         }
         let mut instructions = self.program.instructions[range].iter();

@@ -165,7 +165,7 @@ crate::kernels! {
     #[launch_bounds(THREADS)]
     pub kernel encode_pairs(Forward) = gpu::encode::<2>;
     /// Takes a thread for each column of the input.
-    #[launch_bounds(THREADS)]
+    #[launch_bounds(THREADS, 2)]
     pub kernel encode_input_gradient(InputGradient) = gpu::input_gradient;
     /// The first pass of a table's gradient.
     #[launch_bounds(THREADS)]
