@@ -22,6 +22,7 @@ pub enum Topic {
     EmptyRow,
     Comment,
     Respelling,
+    Percentages,
     OtherScale,
     FarOutside,
 }

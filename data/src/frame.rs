@@ -58,6 +58,9 @@ pub struct Schema {
     pub weights: Option<String>,
     /// The values of each text column, by its place in `inputs`.
     pub categories: BTreeMap<usize, Vec<String>>,
+    /// The inputs and labels whose numbers were percentages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub percentages: Vec<String>,
 }
 
 impl Places {

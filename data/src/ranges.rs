@@ -106,7 +106,6 @@ impl Ranges {
 
 /// Warns of the values in `frame` that are far outside what `recipe`'s model learnt.
 pub fn find_far_values(frame: &Frame, recipe: &Recipe, findings: &mut Findings) {
-    let Cells::Floats(cells) = &frame.cells else { return };
     let ranges = known_ranges(recipe);
     let bounds = ranges.iter().enumerate().map(|(column, &[least, most])| {
         let margin = match recipe.categories(column) {
@@ -117,25 +116,42 @@ pub fn find_far_values(frame: &Frame, recipe: &Recipe, findings: &mut Findings) 
         [least - margin, most + margin].map(|bound| (bound - frame.origin(column)) as f32)
     });
     let bounds: Vec<[f32; 2]> = bounds.collect();
-    for (row, cells) in cells.chunks(frame.width).enumerate() {
-        for (column, (cell, [low, high])) in cells.iter().zip(&bounds).enumerate() {
+    let mut warn = |row: usize, column: usize| {
+        findings.add(Topic::FarOutside, column, || {
+            let [least, most] = ranges[column].map(number);
+            let value = number(frame.value(row, column));
+            let warning = match ranges[column] {
+                _ if recipe.ranges.is_empty() => {
+                    warning!("{value} is far outside the training range")
+                }
+                [one, other] if one == other => {
+                    warning!("{value} has no effect, as every training row had {least}")
+                }
+                _ => warning!("{value} is far outside the training range, {least} to {most}"),
+            };
+            warning.at(frame.places.of(row)).in_column(recipe.column_name(column))
+        });
+    };
+    match &frame.cells {
+        // So it is with most images, which then need no pass.
+        Cells::Bytes(_) if bounds.iter().all(|&[low, high]| low <= 0.0 && high >= 255.0) => {}
+        Cells::Bytes(cells) => for_each_outside(cells, frame.width, &bounds, &mut warn),
+        Cells::Floats(cells) => for_each_outside(cells, frame.width, &bounds, &mut warn),
+    }
+}
+
+/// Gives `found` the row and column of each cell that is outside its column's `bounds`.
+fn for_each_outside<T: Copy + Into<f32>>(
+    cells: &[T],
+    width: usize,
+    bounds: &[[f32; 2]],
+    found: &mut impl FnMut(usize, usize),
+) {
+    for (row, cells) in cells.chunks(width).enumerate() {
+        for (column, (&cell, &[low, high])) in cells.iter().zip(bounds).enumerate() {
+            let cell: f32 = cell.into();
             if cell < low || cell > high {
-                findings.add(Topic::FarOutside, column, || {
-                    let [least, most] = ranges[column].map(number);
-                    let value = number(frame.value(row, column));
-                    let warning = match ranges[column] {
-                        _ if recipe.ranges.is_empty() => {
-                            warning!("{value} is far outside the training range")
-                        }
-                        [one, other] if one == other => {
-                            warning!("{value} has no effect, as every training row had {least}")
-                        }
-                        _ => {
-                            warning!("{value} is far outside the training range, {least} to {most}")
-                        }
-                    };
-                    warning.at(frame.places.of(row)).in_column(recipe.column_name(column))
-                });
+                found(row, column);
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct RowWeights {
 pub const WEIGHT_RULE: &str = "give a finite number, 0 or more";
 
 /// `value` as a weight, if it can be one.
-pub fn checked_weight(value: f64) -> Result<f32, Message> {
+pub fn checked_weight(value: f64) -> Result<f32, Box<Message>> {
     let weight = value as f32;
     ensure!(value >= 0.0 && weight.is_finite(), Value, "the weight is {value}; {WEIGHT_RULE}");
     Ok(weight.abs())

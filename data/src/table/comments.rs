@@ -2,64 +2,84 @@
 
 use super::cell;
 use super::records::{Record, RecordKind, Records};
-use super::sample::{PREAMBLE_ROWS, share, usual_width};
-
-/// What a spreadsheet writes in place of a value.
-const SPREADSHEET_ERRORS: [&str; 7] =
-    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+use super::sample::{PREAMBLE_ROWS, is_word, share, usual_width};
 
 /// What a table's rows are like. A `#` starts a comment only where it cannot start a value.
 #[derive(Clone, Copy)]
 pub struct Comments {
     delimiter: u8,
+    lines: Lines,
     /// The fields of a row; 0 while that is not known.
     width: usize,
-    starts_with_number: bool,
+    /// A bit for each of the first columns, set if it has numbers.
+    numeric: u64,
     ends_with_number: bool,
 }
 
+/// Which of the lines that start with `#` are comments.
+#[derive(Clone, Copy)]
+enum Lines {
+    None,
+    All,
+    UnlikeRows,
+}
+
 impl Comments {
-    /// For the table that starts with `head`.
-    pub fn of(head: &[u8], delimiter: u8) -> Self {
-        let eager = Self { delimiter, width: 0, starts_with_number: true, ends_with_number: true };
+    /// For the table that starts with `head`, read by the rules of `revision`.
+    pub fn of(head: &[u8], delimiter: u8, revision: u32) -> Self {
+        let none =
+            Self { delimiter, lines: Lines::None, width: 0, numeric: 0, ends_with_number: false };
+        if revision == 0 {
+            return none;
+        }
+        let eager = Self { lines: Lines::All, ends_with_number: true, ..none };
         let (mut records, mut record) = (Records::new(head, delimiter, eager), Record::default());
-        let mut rows = Vec::new();
+        let mut rows: Vec<Vec<String>> = Vec::new();
         while rows.len() < 2 * PREAMBLE_ROWS && records.read(&mut record).unwrap_or(false) {
             if record.kind == RecordKind::Row {
-                let ends = [record.fields().next(), record.fields().next_back()];
-                let ends = ends.map(|field| cell::text(field.unwrap_or_default()).into_owned());
-                rows.push((record.fields().count(), ends));
+                rows.push(record.fields().map(|field| cell::text(field).into_owned()).collect());
             }
         }
-        let width = usual_width(rows.iter().map(|(fields, _)| *fields));
-        let is_numeric = |end: usize| {
-            let cells = rows.iter().filter(|row| row.0 == width).map(|row| row.1[end].as_str());
+        let width = usual_width(rows.iter().map(Vec::len));
+        let is_numeric = |field: usize| {
+            let cells = rows.iter().filter(|row| row.len() == width).map(|row| row[field].as_str());
             share(cells.filter(|cell| !cell::is_missing(cell)), cell::is_number) >= Some(0.5)
         };
+        let numeric = (0..width.min(u64::BITS as usize)).filter(|&field| is_numeric(field));
         Self {
             delimiter,
+            lines: Lines::UnlikeRows,
             width,
-            starts_with_number: is_numeric(0),
-            ends_with_number: is_numeric(1),
+            numeric: numeric.map(|field| 1u64 << field).sum(),
+            ends_with_number: width.checked_sub(1).is_some_and(is_numeric),
         }
     }
 
     /// Whether all of `line` is a comment.
     pub fn is_whole(&self, line: &[u8]) -> bool {
         let text = &line[line.iter().take_while(|&&byte| byte == b' ').count()..];
-        if !text.starts_with(b"#") {
-            return false;
-        }
-        let fields = fields(text, self.delimiter);
-        let is_value = match fields[0].trim_ascii() {
-            first if SPREADSHEET_ERRORS.iter().any(|error| first == error.as_bytes()) => true,
-            _ if self.starts_with_number => false,
-            _ if text.starts_with(b"# ") => {
-                self.delimiter != b' ' && self.ends_with_number && ends_with_number(&fields)
+        text.starts_with(b"#")
+            && match self.lines {
+                Lines::None => false,
+                Lines::All => true,
+                Lines::UnlikeRows => self.is_unlike_row(text),
             }
-            _ => true,
+    }
+
+    /// Whether `text` is too short for a row, or starts with `# ` and does not fit the columns.
+    fn is_unlike_row(&self, text: &[u8]) -> bool {
+        let Some(rest) = text.strip_prefix(b"# ") else {
+            return fields(text, self.delimiter).len() < self.width;
         };
-        !is_value || fields.len() < self.width
+        let fields = fields(rest, self.delimiter);
+        let is_misplaced = |(at, field): (usize, &&[u8])| {
+            let text = cell::text(field);
+            let is_numeric = at < u64::BITS as usize && (self.numeric >> at) & 1 == 1;
+            at >= self.width && !text.is_empty() || is_numeric && is_word(text.trim_matches('"'))
+        };
+        self.delimiter == b' '
+            || fields.len() < self.width
+            || fields.iter().enumerate().any(is_misplaced)
     }
 
     /// Where a comment starts that follows a whole row's last number, with the space before it.

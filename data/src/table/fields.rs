@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use super::cell;
 use super::layout::Layout;
+use super::percentages::Percentages;
 use super::records::Record;
 use super::selection::ColumnSelection;
 use super::values::{KnownValues, ValueSet, Values};
 use crate::findings::Topic;
+use crate::frame::Schema;
 use crate::gaps::{Cell, Gap, Gaps, Role};
 use crate::labels::NO_CLASS;
 use crate::limits;
@@ -48,6 +50,9 @@ pub struct FieldReader<'a> {
     pub gaps: Gaps,
     /// The line of the latest record that is known to have the table's width.
     full_line: u64,
+    /// Those of each field, in this many records.
+    percentages: Vec<Percentages>,
+    records: usize,
 }
 
 impl<'a> FieldReader<'a> {
@@ -100,11 +105,14 @@ impl<'a> FieldReader<'a> {
             spelt_start: 0,
             gaps: Gaps::new(reading.options.missing, !reading.predicts()),
             full_line: 0,
+            percentages: vec![Percentages::default(); layout.width],
+            records: 0,
         }
     }
 
     pub fn read(&mut self, record: &Record) -> Outcome {
         let (mut rest, mut field, mut outcome) = (record.bytes.as_slice(), 0, Outcome::Stays);
+        self.records += 1;
         loop {
             if self.spelt_field == Some(field) {
                 self.spelt_start = record.bytes.len() - rest.len();
@@ -133,6 +141,30 @@ impl<'a> FieldReader<'a> {
     pub fn spelling<'r>(&self, record: &'r Record) -> Option<&'r [u8]> {
         self.spelt_field?;
         record.bytes[self.spelt_start..].split(|&byte| byte == record.separator).next()
+    }
+
+    /// Warns where percentages and bare numbers meet, and tells a `new` schema which columns have them.
+    pub fn check_percentages(&mut self, mut new: Option<&mut Schema>) {
+        let name = |schema: &Schema, slot: usize| {
+            let label = || schema.labels.get(slot - schema.inputs.len());
+            schema.inputs.get(slot).or_else(label).cloned()
+        };
+        let known = self.reading.recipe().and_then(|recipe| recipe.schema.as_ref());
+        for (field, (role, found)) in self.roles.iter().zip(&self.percentages).enumerate() {
+            let FieldRole::Number(slot) = *role else { continue };
+            let is_weight = slot >= self.inputs + self.labels;
+            let in_training = known
+                .filter(|_| !is_weight)
+                .and_then(|it| Some(it.percentages.contains(&name(it, slot)?)));
+            if let Some(warning) = found.warning(self.records, in_training) {
+                let describe = || warning.in_column(self.layout.describe(field));
+                self.gaps.findings.add(Topic::Percentages, field, describe);
+            }
+            if let Some(schema) = new.as_mut().filter(|_| found.are_usual(self.records)) {
+                let name = name(schema, slot);
+                schema.percentages.extend(name);
+            }
+        }
     }
 
     /// The fast path: reads `fields` for as long as cells are plain numbers or common texts.
@@ -179,6 +211,7 @@ impl<'a> FieldReader<'a> {
             Some(values) => self.texts[values].code(cell, spelling, &mut self.gaps.findings),
             None => layout.notation.number(text),
         };
+        self.percentages[field].add(text, value.is_ok(), place);
         self.row[slot] = value.unwrap_or(f64::NAN);
         let Err(gap) = value else { return Outcome::Stays };
         // A row of the wrong width puts cells under the wrong columns, so that is the real fault.

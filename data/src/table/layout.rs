@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::ops::RangeInclusive;
 
 use super::cell::{self, Notation};
 use super::comments::Comments;
@@ -27,9 +28,15 @@ pub struct Layout {
     pub first_line: u64,
     /// The fields of a record.
     pub width: usize,
+    /// The widths that it may have. With no header, empty last fields may be columns of gaps, or
+    /// only a delimiter that ends each line.
+    pub widths: RangeInclusive<usize>,
     pub columns: Vec<Column>,
+    /// The field of an unnamed row index.
+    pub index_field: Option<usize>,
     /// The rows that the columns' samples are from.
     sampled_rows: usize,
+    /// Notes, and problems in spite of which the rest of the file can be checked.
     pub notes: Vec<Message>,
 }
 
@@ -61,14 +68,15 @@ impl Layout {
         options: &ReadOptions,
         known_names: &[&str],
         names_are_certain: bool,
+        revision: u32,
     ) -> Result<Self> {
-        let delimiter = options.delimiter.unwrap_or_else(|| likeliest_delimiter(head));
+        let delimiter = options.delimiter.unwrap_or_else(|| likeliest_delimiter(head, revision));
         ensure!(
             matches!(options.decimal, None | Some('.' | ',')),
             Options,
             "a decimal mark is a point or a comma"
         );
-        let mut sample = Sample::new(head, delimiter, SAMPLE_ROWS)?;
+        let mut sample = Sample::new(head, delimiter, SAMPLE_ROWS, revision)?;
         ensure!(
             !sample.rows.is_empty(),
             Damaged,
@@ -96,7 +104,8 @@ impl Layout {
         let is_data =
             |row: &&Row| sample.is_full(row) && header.is_none_or(|it| it.cells != row.cells);
         let data: Vec<&Row> = sample.rows[start..].iter().filter(is_data).collect();
-        let columns = columns(sample.width, header, &data, &mut notes)?;
+        let (columns, index_field) = columns(sample.width, header, &data, &mut notes);
+        let widest = data.iter().map(|row| row.cells.len()).min().filter(|_| header.is_none());
         ensure!(!columns.is_empty(), Layout, "no columns are split by {:?}", char::from(delimiter));
         Ok(Self {
             delimiter,
@@ -105,10 +114,30 @@ impl Layout {
             header: header.cloned(),
             first_line: sample.rows[..start].last().map_or(1, |row| row.line + 1),
             width: sample.width,
+            widths: sample.width..=widest.unwrap_or(sample.width),
             columns,
+            index_field,
             sampled_rows: data.len(),
             notes,
         })
+    }
+
+    /// Takes the table to have one of its [`Self::widths`].
+    pub fn set_width(&mut self, width: usize) {
+        let empty = |field: usize| Column { name: field.to_string(), field, sample: Vec::new() };
+        self.columns.retain(|column| column.field < width);
+        self.columns.extend((self.width..width).map(empty));
+        self.width = width;
+    }
+
+    /// Takes the last fields for columns only as far as their samples have values.
+    pub fn trim(&mut self) {
+        let last = self.columns.iter().rfind(|column| !column.sample.is_empty());
+        self.set_width(last.map_or(0, |column| column.field + 1).max(*self.widths.start()));
+    }
+
+    pub fn problems(&self) -> Vec<Message> {
+        self.notes.iter().filter(|note| note.kind().is_some()).cloned().collect()
     }
 
     pub fn records<'a>(&self, text: impl Read + 'a) -> Records<'a> {
@@ -176,9 +205,9 @@ impl Layout {
 }
 
 /// The delimiter that gives the most even rows and the most numbers.
-fn likeliest_delimiter(head: &[u8]) -> u8 {
+fn likeliest_delimiter(head: &[u8], revision: u32) -> u8 {
     let score = |delimiter| {
-        let sample = Sample::new(head, delimiter, 2 * PREAMBLE_ROWS).ok()?;
+        let sample = Sample::new(head, delimiter, 2 * PREAMBLE_ROWS, revision).ok()?;
         let even: Vec<&Row> = sample.rows.iter().filter(|row| sample.is_full(row)).collect();
         let numbers = share(even.iter().flat_map(|row| row.filled()), cell::is_number)?;
         // Words have spaces between them too.
@@ -205,15 +234,16 @@ fn notation(columns: &[Column], delimiter: u8, options: &ReadOptions) -> Notatio
     }
 }
 
+/// The columns, and the field of any row index.
 fn columns(
     width: usize,
     header: Option<&Row>,
     data: &[&Row],
     notes: &mut Vec<Message>,
-) -> Result<Vec<Column>> {
+) -> (Vec<Column>, Option<usize>) {
     let shift = header.map_or(0, |header| width.saturating_sub(header.cells.len()));
     let mut columns: Vec<Column> = Vec::new();
-    let mut taken = HashSet::new();
+    let (mut taken, mut index_field) = (HashSet::new(), None);
     for field in 0..width {
         let values = data.iter().map(|row| row.cell(field));
         let sample: Vec<_> = values.filter(|v| !cell::is_missing(v)).map(str::to_owned).collect();
@@ -223,17 +253,19 @@ fn columns(
             None if header.is_some() && sample.is_empty() => continue,
             None if header.is_some() && columns.is_empty() => {
                 notes.push(note!("left out the unnamed column {field}, as a row index"));
+                index_field.get_or_insert(field);
                 continue;
             }
             None => columns.len().to_string(),
         };
-        ensure!(
-            taken.insert(name.clone()),
-            problem!(Layout, "two columns are called \"{}\"", shortened(&name))
-                .at(Place::Line(header.map_or(0, |row| row.line)))
-                .advise("rename one, or say {}", &[Setting::NoHeader])
-        );
+        if !taken.insert(name.clone()) {
+            notes.push(
+                problem!(Layout, "two columns are called \"{}\"", shortened(&name))
+                    .at(Place::Line(header.map_or(0, |row| row.line)))
+                    .advise("rename one, or say {}", &[Setting::NoHeader]),
+            );
+        }
         columns.push(Column { name, field, sample });
     }
-    Ok(columns)
+    (columns, index_field)
 }

@@ -9,14 +9,44 @@ use crate::reading::Reading;
 use crate::text::{counted, listed};
 use crate::{Message, Recipe, Result, Setting};
 
+/// What an unnamed row index is called, to be kept.
+pub const INDEX_NAME: &str = "index";
+
+/// Gives `layout` the greatest of its widths that suits `recipe`, and selects from that.
+pub fn select_widest(
+    layout: &mut Layout,
+    reading: &Reading,
+    recipe: &Recipe,
+) -> Result<ColumnSelection> {
+    let (least, most) = layout.widths.clone().into_inner();
+    for width in (least + 1..=most).rev() {
+        layout.set_width(width);
+        if let Ok(selection) = select(layout, reading, recipe) {
+            return Ok(selection);
+        }
+    }
+    layout.set_width(least);
+    select(layout, reading, recipe)
+}
+
 /// The selection for a table that is to be read as `recipe`'s was. Labels are read if present.
-pub fn select(layout: &Layout, reading: &Reading, recipe: &Recipe) -> Result<ColumnSelection> {
+fn select(layout: &Layout, reading: &Reading, recipe: &Recipe) -> Result<ColumnSelection> {
     let names = layout.names();
     let mut finder = ColumnFinder::new(layout, &names);
-    let (weights, kept) =
-        (finder.weights(reading), finder.all(&reading.options.keep, &[Setting::Keep]));
+    let (mut keep, mut kept_index) = (Vec::new(), None);
+    let index_field = layout.index_field.filter(|_| find(&names, INDEX_NAME).is_none());
+    for value in &reading.options.keep {
+        let is_one = find(&names, value).is_some();
+        for part in value.split(|letter| letter == ',' && !is_one) {
+            match index_field {
+                Some(_) if part.trim() == INDEX_NAME => kept_index = index_field,
+                _ => keep.push(part.to_owned()),
+            }
+        }
+    }
+    let (weights, kept) = (finder.weights(reading), finder.all(&keep, &[Setting::Keep]));
     finder.finish()?;
-    let mut selection = ColumnSelection { weights, kept, ..ColumnSelection::default() };
+    let mut selection = ColumnSelection { weights, kept, kept_index, ..ColumnSelection::default() };
     match &recipe.schema {
         Some(schema) => by_schema(&mut selection, layout, reading, schema)?,
         None => by_order(&mut selection, layout, reading, recipe.columns)?,

@@ -6,6 +6,7 @@ mod comments;
 mod fields;
 mod layout;
 mod matching;
+mod percentages;
 mod records;
 mod rows;
 mod sample;
@@ -45,10 +46,17 @@ pub fn read(
     let schema = reading.recipe().and_then(|recipe| recipe.schema.as_ref());
     let known = schema.map_or(&reading.options.label, |schema| &schema.columns);
     let known: Vec<&str> = known.iter().map(String::as_str).chain(LABEL_NAMES).collect();
-    let mut layout = Layout::of(&head[..whole_lines], reading.options, &known, schema.is_some())?;
+    let mut layout = Layout::of(
+        &head[..whole_lines],
+        reading.options,
+        &known,
+        schema.is_some(),
+        reading.revision,
+    )?;
     let selection = match reading.recipe() {
-        Some(recipe) => matching::select(&layout, reading, recipe)?,
+        Some(recipe) => matching::select_widest(&mut layout, reading, recipe),
         None => {
+            layout.set_width(*layout.widths.end());
             if layout.has_sparse_columns() && source.is_pipe() {
                 head = source::buffer(&mut text, head)?;
                 layout.sample_further(head.as_slice(), reading.options);
@@ -58,9 +66,11 @@ pub fn read(
                         .map(|it| layout.sample_further(it, reading.options))
                 })?;
             }
-            ColumnSelection::for_training(&layout, reading)?
+            layout.trim();
+            ColumnSelection::for_training(&layout, reading)
         }
     };
+    let selection = selection.map_err(|error| error.after(layout.problems()))?;
 
     let (mut records, mut record) =
         (layout.records(Cursor::new(head).chain(text)), Record::default());

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::cell;
 use super::fields::{FieldReader, FieldRole, Outcome};
 use super::layout::Layout;
+use super::matching::INDEX_NAME;
 use super::records::{Record, RecordKind};
 use super::selection::ColumnSelection;
 use super::values::ValueSet;
@@ -54,7 +55,7 @@ impl<'a, 'b> Rows<'a, 'b> {
             fields.spelt_field = Some(layout.columns[label].field);
         }
         let problems = selection.messages.extract_if(.., |message| message.kind().is_some());
-        for (index, problem) in problems.enumerate() {
+        for (index, problem) in layout.problems().into_iter().chain(problems).enumerate() {
             fields.gaps.findings.add(Topic::Selection, index, || problem);
         }
         let mut frame = Frame::new(name, selection.inputs.len(), Place::Line);
@@ -192,8 +193,9 @@ impl<'a, 'b> Rows<'a, 'b> {
         } else {
             frame.dropped.push(frame.rows + frame.dropped.len());
         }
-        for &column in &self.selection.kept {
-            let field = record.fields().nth(self.layout.columns[column].field);
+        let kept = self.selection.kept.iter().map(|&column| self.layout.columns[column].field);
+        for field in self.selection.kept_index.into_iter().chain(kept) {
+            let field = record.fields().nth(field);
             frame.kept.push(cell::verbatim(field.unwrap_or_default()).into_owned());
         }
         if self.batches.as_ref().is_some_and(|it| it.rows == frame.rows + frame.dropped.len()) {
@@ -208,7 +210,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         let field = self.layout.columns[self.selection.weights?].field;
         let value = self.fields.row.last().copied().filter(|value| !value.is_nan())?;
         let layout = self.layout;
-        let refuse = |problem: Message| {
+        let refuse = |problem: Box<Message>| {
             self.note(Topic::Weight, record.line, || problem.in_column(layout.describe(field)));
         };
         checked_weight(value).map_err(refuse).ok()
@@ -237,12 +239,14 @@ impl<'a, 'b> Rows<'a, 'b> {
                 column: Some(WeightColumn { name, index, columns: columns.len() }),
             }
         });
+        let index = selection.kept_index.map(|_| INDEX_NAME.to_owned());
+        let kept = selection.kept.iter().map(|&at| columns[at].name.clone());
         self.cells.shrink_to_fit();
         Frame {
             cells: Cells::Floats(std::mem::take(&mut self.cells)),
             labels: (labels.width > 0).then_some(labels),
             weights,
-            kept_names: selection.kept.iter().map(|&at| columns[at].name.clone()).collect(),
+            kept_names: index.into_iter().chain(kept).collect(),
             ..std::mem::replace(&mut self.frame, next)
         }
     }
@@ -291,6 +295,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         if let Some(labels) = &mut frame.labels {
             self.spellings.attach_to(labels);
         }
+        self.fields.check_percentages(schema.as_mut());
         frame.notes.extend(self.fields.gaps.finish()?);
         Ok(Frame { schema, ..frame })
     }

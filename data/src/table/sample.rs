@@ -43,8 +43,8 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(head: &[u8], delimiter: u8, most_rows: usize) -> Result<Self> {
-        let comments = Comments::of(head, delimiter);
+    pub fn new(head: &[u8], delimiter: u8, most_rows: usize, revision: u32) -> Result<Self> {
+        let comments = Comments::of(head, delimiter, revision);
         let (mut records, mut record) =
             (Records::new(head, delimiter, comments), Record::default());
         let (mut rows, mut leading_comments) = (Vec::new(), Vec::new());
@@ -195,7 +195,7 @@ pub fn usual_width(widths: impl Iterator<Item = usize>) -> usize {
     counts.into_iter().max_by_key(|&(width, rows)| (rows, width)).map_or(0, |(width, _)| width)
 }
 
-fn is_word(text: &str) -> bool {
+pub fn is_word(text: &str) -> bool {
     !cell::is_missing(text) && !cell::is_number(text)
 }
 

@@ -25,6 +25,8 @@ pub struct ColumnSelection {
     pub labels: Vec<usize>,
     pub weights: Option<usize>,
     pub kept: Vec<usize>,
+    /// The field of the row index, if that is kept too.
+    pub kept_index: Option<usize>,
     pub text_labels: bool,
     /// Those in which only an empty cell is missing.
     pub verbatim: Vec<usize>,
@@ -39,12 +41,13 @@ impl ColumnSelection {
         let mut finder = ColumnFinder::new(layout, &names);
         let verbatim = finder.all(&options.categorical, &[Setting::Categorical]);
         let mut ignored = finder.all(&options.ignore, &[Setting::Ignore]);
+        // The rest of the file can be checked without these, but not without its labels.
+        let mut messages = std::mem::take(&mut finder.problems);
         let weights = finder.weights(reading);
         let mut labels = finder.all(&options.label, &[Setting::Label]);
-        finder.finish()?;
+        finder.finish().map_err(|error| error.after(messages.clone()))?;
         ignored.extend(weights);
         let mut others: Vec<usize> = (0..names.len()).filter(|at| !ignored.contains(at)).collect();
-        let mut messages = Vec::new();
         if labels.is_empty() {
             let named = named_label(&names).filter(|at| !ignored.contains(at));
             let label = named.or(others.last().copied());
@@ -74,6 +77,7 @@ impl ColumnSelection {
             weights: weights.map(|at| names[at].clone()),
             columns: names,
             categories: Default::default(),
+            percentages: Vec::new(),
         };
         let mut inputs = Vec::new();
         for (input, &at) in others.iter().enumerate() {
@@ -109,7 +113,17 @@ impl ColumnSelection {
             labels.clear();
         }
         let (schema, kept) = (Some(schema), Vec::new());
-        Ok(Self { schema, inputs, labels, weights, kept, text_labels, verbatim, messages })
+        Ok(Self {
+            schema,
+            inputs,
+            labels,
+            weights,
+            kept,
+            kept_index: None,
+            text_labels,
+            verbatim,
+            messages,
+        })
     }
 }
 

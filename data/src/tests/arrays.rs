@@ -69,7 +69,7 @@ fn a_lone_matrix_has_its_label_in_a_column() {
         (numbers(&first), spelt_labels(&first).join(" ")),
         (vec![2., 3., 5., 6.], "1 4".into())
     );
-    assert_refused(read(&npy("|u1", "1, 2, 2", &[0; 4]), ""), "name them with `labels`");
+    assert_refused(read(npy("|u1", "1, 2, 2", &[0; 4]), ""), "name them with `labels`");
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn labels_may_be_text() {
 
 #[test]
 fn scaling_follows_the_values_and_not_their_type() {
-    let load = |x| load_all(&npz(x, npy("|u1", "2", &[0, 1])), "").unwrap();
+    let load = |x| load_all(npz(x, npy("|u1", "2", &[0, 1])), "").unwrap();
     assert_eq!(load(npy("|u1", "2", &[0, 9])).recipe.scaling, Scaling::Bytes);
     assert_eq!(load(floats("2", &[0.0, 255.0])).recipe.scaling, Scaling::Bytes);
     assert_eq!(load(floats("2", &[-3.5, 0.5])).recipe.scaling, Scaling::None);

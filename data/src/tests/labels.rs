@@ -49,7 +49,7 @@ fn regression_targets_are_standardized_and_restored() {
 
 #[test]
 fn rows_of_labels_are_one_hot_flags_or_values() {
-    let load = |labels| load_all(&npz(floats("2", &[0.0, 1.0]), labels), "").unwrap();
+    let load = |labels| load_all(npz(floats("2", &[0.0, 1.0]), labels), "").unwrap();
     let one_hot = load(npy("|b1", "2, 2", &[0, 1, 1, 0]));
     assert_eq!(one_hot.checksum, load(npy("|u1", "2", &[1, 0])).checksum);
     assert!(matches!(load(npy("|u1", "2, 2", &[1, 1, 0, 1])).recipe.outputs, Outputs::Flags(_)));

@@ -199,3 +199,9 @@ fn a_model_with_an_embedding_is_given_its_ids_as_they_are() {
     assert_eq!(run(&predictor, npy("|u1", "2", &[1, 2]), "").unwrap().0, "6 7");
     assert_eq!(run(&predictor, "id\n3\n", "").unwrap_err().kind(), ErrorKind::Backend);
 }
+
+#[test]
+fn an_unnamed_index_can_be_kept() {
+    let (rows, _) = run(&houses(), ",size,town\nr7,10,Ayr\n", "keep=index,town").unwrap();
+    assert_eq!(rows, "r7:Ayr:200");
+}

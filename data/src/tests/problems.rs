@@ -85,3 +85,11 @@ fn a_row_of_totals_is_named_whatever_its_first_column_is_for() {
         "line 4: this looks like a row of totals",
     );
 }
+
+#[test]
+fn a_repeated_name_or_a_misspelt_option_hides_no_other_problem() {
+    let error = read("a,a,label\n1,2,x\n3,4,y,9\n5,6,x\n", "ignore=b").err().unwrap();
+    for words in ["two columns are called", "there is no column \"b\"", "has 4 fields"] {
+        assert_says(error.problems(), words);
+    }
+}

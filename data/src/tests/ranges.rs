@@ -125,3 +125,12 @@ fn a_run_that_the_release_began_reads_its_rows_as_it_did() {
         assert_eq!(load(Some(Recipe { revision: 0, ..now.recipe })).checksum, wanted);
     }
 }
+
+#[test]
+fn bytes_far_from_the_training_rows_are_warned_about() {
+    let images = |pixels: &[u8]| npz(npy("|u1", "2, 2", pixels), npy("|u1", "2", &[0, 1]));
+    let validation = Some(Validation::Input(input(images(&[0, 1, 200, 2])).unwrap().into()));
+    let how = TrainingOptions { validation, ..Default::default() };
+    let notes = load_bytes(images(&[0, 4, 3, 1]), "", how).unwrap().notes;
+    assert_says(&notes, "200 is far outside the training range, 0 to 4");
+}

@@ -293,3 +293,29 @@ fn dates_as_text_are_pointed_out() {
         assert!(!notes.iter().any(Message::is_warning), "{other}");
     }
 }
+
+#[test]
+fn a_last_column_of_gaps_is_not_cut_off() {
+    let data = load_all("0,1,10\n1,3,30\n", "label=0").unwrap();
+    assert_eq!(encode(&data, "1,3,\n0,1,\n", "missing=fill").unwrap().0, [1.0, 0.0, -1.0, 0.0]);
+    assert_eq!(encode(&data, "1,3,10,\n", "").unwrap().0, [1.0, -1.0]);
+
+    let late = format!("{}1,2.5,7\n", "0,1.5,\n".repeat(1200));
+    let frame = read(late, "label=0 missing=fill").unwrap();
+    assert_eq!((frame.rows, frame.width, frame.value(1200, 1)), (1201, 2, 7.0));
+    assert_eq!(numbers(&read("1.5,0,\n2.5,1,\n", "").unwrap()), [1.5, 2.5]);
+}
+
+#[test]
+fn percentages_that_meet_bare_numbers_are_warned_about() {
+    let table = |[one, other]: [&str; 2]| format!("a,label\n{one},x\n,x\n{other},y\n");
+    let (bare, percent) = (["12", "40.5"], ["12%", "40.5%"]);
+    let mixed = read(table(["12", "40.5%"]), "missing=fill").unwrap();
+    assert_says(&mixed.notes, "line 4, column \"a\": it has both percentages and bare numbers");
+    for (first, later) in [(bare, bare), (bare, percent), (percent, bare), (percent, percent)] {
+        let validation = Some(Validation::Input(input(table(later)).unwrap().into()));
+        let how = TrainingOptions { validation, ..Default::default() };
+        let notes = lines(&load_bytes(table(first), "missing=fill", how).unwrap().notes);
+        assert_eq!(notes.iter().any(|it| it.contains("bare numbers")), first != later, "{notes:?}");
+    }
+}
