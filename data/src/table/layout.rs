@@ -77,6 +77,9 @@ impl Layout {
             "a decimal mark is a point or a comma"
         );
         let mut sample = Sample::new(head, delimiter, SAMPLE_ROWS, revision)?;
+        if names_are_certain {
+            sample.allow_only_empty_rows();
+        }
         ensure!(
             !sample.rows.is_empty(),
             Damaged,

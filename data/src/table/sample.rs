@@ -38,6 +38,8 @@ pub struct Sample {
     pub rows: Vec<Row>,
     /// The comments above them, without their `# `.
     leading_comments: Vec<Row>,
+    /// The records above them that have fields, but no value.
+    empty_rows: Vec<Row>,
     /// The usual number of fields, less those at the end that are always empty.
     pub width: usize,
 }
@@ -47,7 +49,7 @@ impl Sample {
         let comments = Comments::of(head, delimiter, revision);
         let (mut records, mut record) =
             (Records::new(head, delimiter, comments), Record::default());
-        let (mut rows, mut leading_comments) = (Vec::new(), Vec::new());
+        let (mut rows, mut leading_comments, mut empty_rows) = (Vec::new(), Vec::new(), Vec::new());
         while rows.len() < most_rows {
             match records.read(&mut record) {
                 Ok(true) => limits::check_columns(record.fields().count().saturating_sub(1))?,
@@ -68,13 +70,24 @@ impl Sample {
             match record.kind {
                 RecordKind::Row => rows.push(row),
                 RecordKind::Comment if rows.is_empty() => leading_comments.push(row),
+                RecordKind::Blank if rows.is_empty() && !record.is_bare_line() => {
+                    empty_rows.push(row)
+                }
                 RecordKind::Comment | RecordKind::Blank => {}
             }
         }
         let usual = usual_width(rows.iter().map(|row| row.cells.len()));
         let is_used = |field: &usize| rows.iter().any(|row| !row.cell(*field).is_empty());
         let width = (0..usual).rfind(is_used).map_or(0, |last| last + 1);
-        Ok(Self { comments, rows, leading_comments, width })
+        Ok(Self { comments, rows, leading_comments, empty_rows, width })
+    }
+
+    /// Takes empty records for the rows, where there are no others.
+    pub fn allow_only_empty_rows(&mut self) {
+        if self.rows.is_empty() {
+            self.rows = std::mem::take(&mut self.empty_rows);
+            self.width = usual_width(self.rows.iter().map(|row| row.cells.len()));
+        }
     }
 
     pub fn is_full(&self, row: &Row) -> bool {

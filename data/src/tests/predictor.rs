@@ -205,3 +205,8 @@ fn an_unnamed_index_can_be_kept() {
     let (rows, _) = run(&houses(), ",size,town\nr7,10,Ayr\n", "keep=index,town").unwrap();
     assert_eq!(rows, "r7:Ayr:200");
 }
+
+#[test]
+fn a_file_of_only_empty_records_has_its_rows() {
+    assert_eq!(run(&houses(), ",\n,\n", "").unwrap().0.matches('-').count(), 2);
+}

@@ -65,7 +65,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let mut output =
         Output::open(options.out.as_deref(), sources.map(PathBuf::as_path).chain(input.paths()))?;
     let mut writer = PredictionWriter::new(predictor.recipe(), output.is_terminal());
-    let report = predictor.predict_file(input, &read, |batch| output.write(writer.text(batch)))?;
+    let report = predictor.predict_file(input, &read, |batch| output.write(writer.text(batch)?))?;
     output.finish()?;
     reading::show(&report.notes);
     notice!("predicted {} of {} on {device}", counted(report.rows, "row"), report.name);

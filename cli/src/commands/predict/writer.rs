@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use anyhow::{Result, bail};
 use warpmill_data::internal::printable;
 use warpmill_data::{OutputKind, Prediction, Predictions, Recipe};
 
@@ -25,11 +26,11 @@ impl<'a> PredictionWriter<'a> {
         writer
     }
 
-    pub fn text(&mut self, batch: &Predictions) -> &str {
+    pub fn text(&mut self, batch: &Predictions) -> Result<&str> {
         self.text.clear();
         if self.columns == 0 {
             self.add_kept(batch.kept_names());
-            self.add_header();
+            self.add_header(batch.kept_names())?;
         }
         for (row, prediction) in batch.iter().enumerate() {
             self.add_kept(batch.kept(row));
@@ -41,19 +42,27 @@ impl<'a> PredictionWriter<'a> {
             }
             self.text.push('\n');
         }
-        &self.text
+        Ok(&self.text)
     }
 
-    fn add_header(&mut self) {
+    fn add_header(&mut self, kept: &[String]) -> Result<()> {
         let (names, first) = (self.recipe.output_names(), "prediction".to_owned());
         let header: Vec<String> = match self.recipe.output_kind() {
             OutputKind::Values if names.len() == 1 => vec![first],
             OutputKind::Values => names.iter().map(|name| format!("{first}_{name}")).collect(),
             _ => [&[first], names].concat(),
         };
+        // A table with no header has numbers for names, and no way to change them.
+        let clashes = |name: &&String| header.contains(name) && name.parse::<usize>().is_err();
+        if let Some(name) = kept.iter().find(clashes) {
+            bail!(
+                "the output has its own column {name:?}; rename the input's, or leave it out of --keep"
+            );
+        }
         let fields: Vec<String> = header.iter().map(|name| self.name_field(name)).collect();
         self.text += &(fields.join(",") + "\n");
         self.columns = fields.len();
+        Ok(())
     }
 
     /// These are the user's own cells, and must still match those of the input.
@@ -98,6 +107,7 @@ impl<'a> PredictionWriter<'a> {
 /// An apostrophe keeps a spreadsheet from running `text` as a formula.
 fn guarded(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        && !matches!(text, "+" | "-")
         && !text.parse::<f64>().is_ok_and(f64::is_finite);
     format!("{}{text}", if is_formula { "'" } else { "" })
 }
@@ -128,9 +138,18 @@ mod tests {
 
     #[test]
     fn formulas_stay_text_and_numbers_stay_numbers() {
-        let names = ["=1+1", "@SUM(A1)", "+x", "-1", "-inf", "a;=b", "=\"a\",1", "cat"];
-        let wanted =
-            ["'=1+1", "'@SUM(A1)", "'+x", "-1", "'-inf", "\"a;=b\"", "\"'=\"\"a\"\",1\"", "cat"];
+        let names = ["=1+1", "@SUM(A1)", "+x", "-1", "-inf", "a;=b", "=\"a\",1", "cat", "-"];
+        let wanted = [
+            "'=1+1",
+            "'@SUM(A1)",
+            "'+x",
+            "-1",
+            "'-inf",
+            "\"a;=b\"",
+            "\"'=\"\"a\"\",1\"",
+            "cat",
+            "-",
+        ];
         assert_eq!(names.map(|name| quoted(&guarded(name))), wanted);
     }
 }
