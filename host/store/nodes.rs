@@ -122,10 +122,12 @@ fn read_dense_layers(file: &Tensors) -> Result<(Architecture, Vec<TensorShape>)>
     let mut weights: Vec<_> = weights.collect();
     weights.sort();
     if weights.is_empty() {
-        let first = file.tensors.keys().next().map_or("none".into(), |name| format!("{name:?}"));
+        let Some(first) = file.tensors.keys().next() else {
+            return Err(file.problem("it has no tensors"));
+        };
         return Err(file.problem(format!(
-            "it has no tensor like \"0.weight\" (its first is {first}); save the state_dict of a \
-             torch.nn.Sequential"
+            "it has no tensor like \"0.weight\" (its first is {first:?}); save the state_dict of \
+             a torch.nn.Sequential"
         )));
     }
     let (mut widths, mut nodes, mut shapes) = (Vec::new(), Vec::new(), Vec::new());
