@@ -30,7 +30,7 @@ pub(crate) use dense::{
 };
 pub(crate) use elementwise::{Map, Routine, Strided};
 pub(crate) use encoding::{Encode, EncodeBackward, EncodingOperands, invalid_input};
-pub(crate) use epilogue::Epilogue;
+pub(crate) use epilogue::{Epilogue, stored_output_gives_slope};
 pub(crate) use gather::{Gather, Position, Rows};
 pub(crate) use gemm::{Batch, Gemm};
 pub use gemm::{Engine, Precision};

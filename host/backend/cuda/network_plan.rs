@@ -9,6 +9,7 @@ use warpmill_kernels_gpu::network::{
 };
 
 use super::{Arithmetic, Card};
+use crate::backend::command::stored_output_gives_slope;
 
 /// The rows that give each warp a patch even of a matrix with 32 columns.
 const MOST_TILE_ROWS: u32 = 128;
@@ -38,12 +39,9 @@ pub(super) struct Plan {
 }
 
 impl Arithmetic {
-    /// Whether a layer's output, as it is stored, does not give its slope. Rounding keeps only the
-    /// sign exact, and near saturation that is all of a slope such as `1 - y²`.
+    /// Whether a layer's output, as it is stored, does not give its slope.
     pub(super) fn stores_slope(self, activation: Activation, has_dropout: bool) -> bool {
-        use Activation::{Identity, LeakyRelu, Relu};
-        let by_sign = matches!(activation, Identity | Relu | LeakyRelu);
-        has_dropout || !(by_sign || self == Self::F32 && activation.output_gives_slope())
+        has_dropout || !stored_output_gives_slope(activation, self != Self::F32)
     }
 }
 

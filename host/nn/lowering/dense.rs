@@ -1,10 +1,10 @@
 //! What a card does otherwise with dense layers: their factors in bf16, and fewer launches backward.
 
 use super::{Lowering, Options};
+use crate::Precision;
 use crate::backend::command::NARROW_OUTPUTS;
 use crate::nn::program::{Backward, Instruction, Operator, Purpose, Sink, Slot};
 use crate::nn::{Mlp, NodeKind};
-use crate::{Activation, Precision};
 
 /// Whether the products' factors are bf16 in memory, if the program goes layer by layer.
 ///
@@ -52,14 +52,6 @@ impl Lowering<'_> {
             self.emit(Instruction::Round { weights: true, matrix });
         }
         matrix.map_or(Slot::Bf16Input, |[_, rounded]| rounded)
-    }
-
-    /// Whether an activation's slope can be taken from its output in memory. In bf16 only the sign
-    /// is exact, and a saturating function would lose its small slopes.
-    pub(super) fn output_gives_slope(&self, activation: Activation) -> bool {
-        use Activation::{Identity, LeakyRelu, Relu};
-        activation.output_gives_slope()
-            && (!self.program.stores_bf16 || matches!(activation, Identity | Relu | LeakyRelu))
     }
 
     /// Whether a head of this network is one kernel on a card.

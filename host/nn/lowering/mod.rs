@@ -20,6 +20,7 @@ use super::program::{
     Options, Program, Purpose, Sink, Slot,
 };
 use super::{Architecture, Mlp, Node, NodeKind, Parameters};
+use crate::backend::command::stored_output_gives_slope;
 
 /// A node, or a dense layer and the sum after it: the work of one forward kernel.
 #[derive(Clone, Copy)]
@@ -147,7 +148,10 @@ impl Lowering<'_> {
             // No later kernel reads the network's output, to take the slope from it.
             let derived = match is_output {
                 true => nodes[last].is_bare(),
-                false => self.output_gives_slope(activation) && dropout.is_none(),
+                false => {
+                    stored_output_gives_slope(activation, self.program.stores_bf16)
+                        && dropout.is_none()
+                }
             };
             let addend = if let NodeKind::Add { skip } = kind { Some(skip) } else { None };
             values[last + 1] = match is_output {
