@@ -48,7 +48,10 @@ pub enum Missing {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct TrainingOptions {
-    /// By default, the input's test set, else a fifth of the rows.
+    /// Takes a table as it comes: with gaps, dates, ids, outliers and text of many values. The
+    /// network must then begin with [`Recipe::encodings`].
+    pub auto: bool,
+    /// By default, the input's test set, else a fifth of the rows, or none with [`Self::auto`].
     pub validation: Option<Validation>,
     /// A table's column of row weights or, for arrays, the path of one that has them.
     pub row_weights: Option<String>,

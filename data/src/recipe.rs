@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use warpmill::store::{Model, Notes, PREPROCESSING_NOTE};
-use warpmill::{Features, Loss, Targets};
+use warpmill::{Encoding, Features, Loss, Targets};
 
 use crate::frame::{Cells, Frame, Schema};
 use crate::message::ColumnName;
@@ -57,6 +57,28 @@ impl Recipe {
     /// The number of the network's inputs.
     pub fn inputs(&self) -> usize {
         self.spans().map(|span| span.unwrap_or(1)).sum()
+    }
+
+    /// Whether it was learnt with [`TrainingOptions::auto`](crate::TrainingOptions::auto).
+    pub fn is_auto(&self) -> bool {
+        false
+    }
+
+    /// What the network must begin with. They cover all its inputs, unless there are none.
+    pub fn encodings(&self) -> Vec<Encoding> {
+        Vec::new()
+    }
+
+    /// The name of each column that it reads, and in words what is done with it.
+    pub fn describe(&self) -> Vec<(String, String)> {
+        let describe = |column| {
+            let name = self.columns().get(column).cloned().unwrap_or_else(|| format!("{column}"));
+            match self.categories(column) {
+                Some(values) => (name, format!("one-hot, {}", counted(values.len(), "value"))),
+                None => (name, format!("number, {}", self.scaling)),
+            }
+        };
+        (0..self.columns).map(describe).collect()
     }
 
     /// The number of the network's outputs.

@@ -46,7 +46,8 @@ impl TrainingData {
     /// Reads `input`, and learns a recipe from its training rows alone.
     pub fn load(input: Input, read: &ReadOptions, mut options: TrainingOptions) -> Result<Self> {
         let Input { main, held_out } = input;
-        let (validation_files, share) = validation_source(options.validation.take(), held_out)?;
+        let (validation_files, share) =
+            validation_source(options.validation.take(), held_out, options.auto)?;
         let (given, limit) = (options.model_recipe.take(), options.limit.unwrap_or(usize::MAX));
         let mut reading =
             Reading::new(read, given.as_ref().map_or(Purpose::NewModel, Purpose::Learning));
@@ -101,6 +102,7 @@ impl TrainingData {
 fn validation_source(
     choice: Option<Validation>,
     held_out: Option<Files>,
+    auto: bool,
 ) -> Result<(Option<Files>, f64)> {
     Ok(match (choice, held_out) {
         (Some(Validation::Input(input)), _) => (Some(input.into_test_set()), 0.0),
@@ -108,6 +110,8 @@ fn validation_source(
         (Some(Validation::Share(share)), _) => {
             bail!(Options, "the share to validate on is {share}; give at least 0 and less than 1")
         }
+        // An ensemble makes its own folds.
+        (None, None) if auto => (None, 0.0),
         (None, None) => (None, DEFAULT_VALIDATION_SHARE),
         (None, Some(Files { features, labels: None, .. })) => {
             bail!(problem!(Layout, "there is {}, but not the labels for it", features.name).advise(
