@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use warpmill_data::internal::printable;
+pub use warpmill_data::internal::six_digits;
 
 static MUTED: AtomicBool = AtomicBool::new(false);
 
@@ -123,14 +124,4 @@ impl std::error::Error for OutputClosed {}
 /// A flag's value that counts something: a whole number, at least 1.
 pub fn positive(text: &str) -> Result<usize, &'static str> {
     text.trim().parse().ok().filter(|&count| count > 0).ok_or("give a whole number, at least 1")
-}
-
-/// `value` as C's `%g` has it.
-pub fn six_digits(value: f64) -> String {
-    let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);
-    if rounded == 0.0 || (1e-4..1e6).contains(&rounded.abs()) {
-        rounded.to_string()
-    } else {
-        format!("{rounded:e}")
-    }
 }

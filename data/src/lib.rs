@@ -67,7 +67,7 @@ pub use options::{Missing, ReadOptions, ScalingChoice, Task, TrainingOptions, Va
 pub use outputs::OutputKind;
 pub use predictor::{Prediction, Predictions, Predictor, Report, Value};
 pub use recipe::Recipe;
-pub use score::Score;
+pub use score::{Metrics, Score};
 pub use training::TrainingData;
 
 /// What the command line shares with this crate. It may change in any release.
@@ -77,6 +77,6 @@ pub mod internal {
     pub use crate::names::Categories;
     pub use crate::predictor::WARNING_NOTE;
     pub use crate::source::unpack;
-    pub use crate::text::{counted, listed, printable, shortened};
+    pub use crate::text::{aligned, counted, listed, printable, shortened, six_digits};
     pub use crate::weights::checked_weight;
 }

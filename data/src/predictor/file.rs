@@ -7,6 +7,7 @@ use crate::findings::{Findings, Topic};
 use crate::frame::{Cells, Frame};
 use crate::reading::{Batches, Purpose, Reading};
 use crate::scaling::Scaling;
+use crate::score::{Source, Tally};
 use crate::{Error, Input, Message, ReadOptions, Recipe, Result, Score, summary};
 
 /// What is known once a file has been predicted.
@@ -28,6 +29,7 @@ struct Pass<'a> {
     predictor: &'a Predictor,
     recipe: Recipe,
     findings: Findings,
+    tally: Option<Tally>,
     report: Report,
 }
 
@@ -64,7 +66,7 @@ impl Predictor {
         let name = files.features.name.clone();
         let report = Report { name: name.clone(), rows: 0, score: None, notes: Vec::new() };
         let (recipe, findings) = (Recipe::clone(&self.recipe), Findings::default());
-        let mut pass = Pass { predictor: self, recipe, findings, report };
+        let mut pass = Pass { predictor: self, recipe, findings, tally: None, report };
         let batches = Batches { rows: self.batch_rows(), take: &mut |frame| pass.add(frame, take) };
         let last =
             Reading::new(options, Purpose::Prediction(&self.recipe)).read(&files, Some(batches));
@@ -79,7 +81,8 @@ impl Predictor {
             let scaled = &pass.recipe.scaling;
             notes.push(note!("the model has no preprocessing, so the features are {scaled}"));
         }
-        Ok(Report { notes, ..pass.report })
+        let score = pass.tally.map(|tally| tally.finish(Source::Given, false));
+        Ok(Report { notes, score, ..pass.report })
     }
 
     /// Whether the network takes ids or coordinates, which no scaling must touch.
@@ -96,7 +99,7 @@ impl Pass<'_> {
         mut frame: Frame,
         take: &mut dyn FnMut(&Predictions) -> Result<()>,
     ) -> Result<()> {
-        let Self { predictor, recipe, findings, report } = self;
+        let Self { predictor, recipe, findings, tally, report } = self;
         if report.rows == 0 && predictor.has_recipe {
             if let Some(warning) = summary::other_scale(recipe, &frame) {
                 findings.add(Topic::OtherScale, 0, || warning);
@@ -109,8 +112,8 @@ impl Pass<'_> {
         }
         let predictions = predictor.apply(recipe, &mut frame, findings)?;
         if let Some(labels) = &frame.labels {
-            let score = report.score.get_or_insert_with(|| Score::new(&recipe.outputs));
-            score.add(&recipe.outputs, labels, &predictions.values)?;
+            let tally = tally.get_or_insert_with(|| Tally::new(&recipe.outputs));
+            tally.add(&recipe.outputs, labels, &predictions.values)?;
         }
         report.rows += predictions.len();
         if findings.has_problems() || predictions.is_empty() { Ok(()) } else { take(&predictions) }
