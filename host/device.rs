@@ -95,6 +95,25 @@ impl Device {
         self.0.place().ordinal()
     }
 
+    /// The CPU's threads, or `None` for a card.
+    pub fn threads(&self) -> Option<usize> {
+        match &self.0 {
+            Processor::Cpu(cores) => Some(cores.threads),
+            #[cfg(cuda)]
+            Processor::Cuda(_) => None,
+        }
+    }
+
+    /// The CPU with the same instructions and `threads` threads of its own. A card stays as it is.
+    #[doc(hidden)]
+    pub fn with_threads(&self, threads: usize) -> Result<Self> {
+        match &self.0 {
+            Processor::Cpu(cores) => Ok(Self(Processor::Cpu(cores.with_threads(threads)?))),
+            #[cfg(cuda)]
+            Processor::Cuda(_) => Ok(self.clone()),
+        }
+    }
+
     /// Whether this is a simulated card, whose timings say nothing about a real one.
     pub fn is_simulated(&self) -> bool {
         match &self.0 {

@@ -197,6 +197,12 @@ impl Architecture {
         self.widths[self.nodes.len()]
     }
 
+    /// Fails unless a network of `other` can be in an ensemble with one of this.
+    pub fn check_member(&self, other: &Self) -> crate::Result<()> {
+        let problem = || format!("an ensemble's members must be alike, not {self} and {other}");
+        if self == other { Ok(()) } else { Err(crate::Error::invalid(problem())) }
+    }
+
     pub fn has_dropout(&self) -> bool {
         self.nodes.iter().any(|node| node.dropout > 0.0)
     }

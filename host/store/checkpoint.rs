@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use warpmill_formulas::RuleKind;
 
 use super::optimizer::{RuleRecord, add_moments, take_moments};
-use super::tensors::{self, Tensors};
+use super::tensors::{self, Tensors, member_prefix};
 use super::{Notes, nodes};
+use crate::nn::{Architecture, TensorShape};
 use crate::train::{Best, Epoch, Metrics, Position, TrainingState};
 use crate::{Result, Totals};
 
@@ -45,7 +46,7 @@ pub struct Checkpoint {
     pub notes: Notes,
 }
 
-/// The metadata's `training`.
+/// The metadata's `training`. An ensemble has a list of them.
 #[derive(Serialize, Deserialize)]
 struct RunRecord {
     #[serde(with = "RuleRecord")]
@@ -87,15 +88,22 @@ impl Checkpoint {
 
     /// Writes the checkpoint, replacing any file at `path` all at once.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let state = &self.state;
-        let mut file = nodes::describe(path.as_ref(), &state.architecture, &self.notes)?;
+        let Self { state, notes } = self;
+        let members: Vec<_> = [state].into_iter().chain(&state.others).collect();
+        let mut file = nodes::describe(path.as_ref(), &state.architecture, members.len(), notes)?;
         let shapes: Vec<_> = state.architecture.tensors().collect();
-        file.add("", &shapes, &state.weights);
-        add_moments(&mut file, &shapes, &state.moments);
-        if let Some(best) = &state.best {
-            file.add("best.", &shapes, &best.weights);
+        for (index, state) in members.iter().enumerate() {
+            let prefix = member_prefix(index, members.len());
+            file.add(&prefix, &shapes, &state.weights);
+            add_moments(&mut file, &prefix, &shapes, &state.moments);
+            if let Some(best) = &state.best {
+                file.add(&format!("{prefix}best."), &shapes, &best.weights);
+            }
         }
-        file.set_json("training", &RunRecord::of(state))?;
+        match &members.into_iter().map(RunRecord::of).collect::<Vec<_>>()[..] {
+            [only] => file.set_json("training", only)?,
+            several => file.set_json("training", &several)?,
+        }
         file.write()
     }
 
@@ -108,40 +116,57 @@ impl Checkpoint {
             return Err(file.problem("this is not a checkpoint: it has no optimizer's state"));
         }
         file.verify_checksum()?;
-        let run: RunRecord = file.json("training")?;
-        let (architecture, shapes) = nodes::read(&file)?;
-        let weights = file.take("", &shapes)?;
-        let moments = take_moments(&mut file, run.optimizer, &shapes)?;
-        let best = run.best.map(|(epoch, loss)| {
-            file.take("best.", &shapes).map(|weights| Best { epoch, loss, weights })
+        let runs: Vec<RunRecord> = match file.members() {
+            1 => vec![file.json("training")?],
+            _ => file.json("training")?,
+        };
+        let ((architecture, shapes), members) = (nodes::read(&file)?, file.members());
+        let states = runs.into_iter().enumerate().map(|(index, run)| {
+            run.into_state(&mut file, &member_prefix(index, members), &architecture, &shapes)
         });
-        let best = best.transpose()?;
+        let states = states.collect::<Result<Vec<_>>>()?;
         if let Some(name) = file.tensors.keys().next() {
             let problem = format!("the file is damaged: {name:?} is no part of a checkpoint");
             return Err(file.problem(problem));
         }
-        let RunRecord { optimizer: rule, rows, batch, epochs, step, updates, elapsed, .. } = run;
-        let (weight, counted) = run.weights.unwrap_or(unweighted(step, batch));
-        let totals = Totals { loss: run.loss_sum, hits: run.hits, weight, rows: counted };
-        let position = Position { epochs, step, totals, updates };
-        let history = run.history.into_iter().zip(1..).map(EpochRecord::into_epoch).collect();
-        let state = TrainingState {
-            architecture,
-            weights,
-            rule,
-            moments,
-            rows,
-            batch,
-            position,
-            elapsed,
-            history,
-            best,
-        };
+        let state = TrainingState::ensemble(states).map_err(|error| file.damaged(error))?;
         Ok(Self { state, notes: file.into_notes() })
     }
 }
 
 impl RunRecord {
+    /// Takes the tensors whose names start with `prefix` out of `file`.
+    fn into_state(
+        self,
+        file: &mut Tensors,
+        prefix: &str,
+        architecture: &Architecture,
+        shapes: &[TensorShape],
+    ) -> Result<TrainingState> {
+        let Self { optimizer: rule, rows, batch, epochs, step, updates, elapsed, .. } = self;
+        let weights = file.take(prefix, shapes)?;
+        let moments = take_moments(file, prefix, rule, shapes)?;
+        let best = self.best.map(|(epoch, loss)| {
+            let weights = file.take(&format!("{prefix}best."), shapes);
+            weights.map(|weights| Best { epoch, loss, weights })
+        });
+        let (weight, counted) = self.weights.unwrap_or(unweighted(step, batch));
+        let totals = Totals { loss: self.loss_sum, hits: self.hits, weight, rows: counted };
+        Ok(TrainingState {
+            architecture: architecture.clone(),
+            weights,
+            rule,
+            moments,
+            rows,
+            batch,
+            position: Position { epochs, step, totals, updates },
+            elapsed,
+            history: self.history.into_iter().zip(1..).map(EpochRecord::into_epoch).collect(),
+            best: best.transpose()?,
+            others: Vec::new(),
+        })
+    }
+
     fn of(state: &TrainingState) -> Self {
         let Position { epochs, step, totals, updates } = state.position;
         Self {

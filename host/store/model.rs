@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
+use super::tensors::{Tensors, member_prefix};
 use super::{Checkpoint, Notes, PREPROCESSING_NOTE, nodes, pytorch, tensors};
 use crate::nn::{Architecture, HostTensors};
 use crate::{Activation, Error, Layer, Mlp, Node, OptimizerState, Result, Stream};
 
 /// A network on the host, as a file holds it: `0.weight`, `0.bias`, `2.weight` and so on.
+/// An [ensemble](Self::ensemble) is several such networks, of one architecture.
 ///
 /// ```
 /// use warpmill::{Activation, Device, Mlp, store::Model};
@@ -28,7 +30,8 @@ use crate::{Activation, Error, Layer, Mlp, Node, OptimizerState, Result, Stream}
 #[derive(Clone)]
 pub struct Model {
     architecture: Architecture,
-    weights: HostTensors,
+    /// Of each member. There is at least one.
+    weights: Vec<HostTensors>,
     assumes_activations: bool,
     /// Whatever else is to travel with the weights.
     pub notes: Notes,
@@ -37,9 +40,30 @@ pub struct Model {
 impl Model {
     /// A copy of `mlp`, with any preprocessing that it was loaded with among the notes.
     pub fn of(mlp: &Mlp, stream: &Stream) -> Result<Self> {
-        let (architecture, weights) = (mlp.architecture.clone(), mlp.parameters.read(stream)?);
+        let (architecture, weights) =
+            (mlp.architecture.clone(), vec![mlp.parameters.read(stream)?]);
         let notes = mlp.preprocessing.iter().map(|it| (PREPROCESSING_NOTE.to_owned(), it.clone()));
         Ok(Self { architecture, weights, assumes_activations: false, notes: notes.collect() })
+    }
+
+    /// One model of all `members`, with the first one's notes. They must have the same nodes and
+    /// the same preprocessing. The `Predictor` of `warpmill-data` averages their predictions.
+    pub fn ensemble(members: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut members = members.into_iter();
+        let mut all = members.next().ok_or_else(|| Error::invalid("an ensemble needs a member"))?;
+        for member in members {
+            all.architecture.check_member(&member.architecture)?;
+            if all.notes.get(PREPROCESSING_NOTE) != member.notes.get(PREPROCESSING_NOTE) {
+                return Err(Error::invalid("an ensemble's members must have one preprocessing"));
+            }
+            all.weights.extend(member.weights);
+        }
+        Ok(all)
+    }
+
+    /// Each network as a model with these notes: one, unless this is an [ensemble](Self::ensemble).
+    pub fn members(&self) -> impl ExactSizeIterator<Item = Self> {
+        self.weights.iter().map(|weights| Self { weights: vec![weights.clone()], ..self.clone() })
     }
 
     /// Reads a model, or the model in a [`Checkpoint`], and verifies its checksum if it has one.
@@ -48,42 +72,63 @@ impl Model {
     /// not name their activations. ReLU is assumed between named layers, and wherever the numbers
     /// of two layers leave room for one; [`Self::activation`] changes that.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        tensors::read(path.as_ref(), |mut file| {
-            if Checkpoint::is_in(&file) {
-                return Checkpoint::from_tensors(file).map(Self::from);
-            }
-            if OptimizerState::is_in(&file) {
-                return Err(file.problem("this is an optimizer's state, not a model"));
-            }
-            file.verify_any_checksum()?;
-            if file.version().is_none() {
-                pytorch::number_layers(&mut file)?;
-            }
-            let assumes_activations =
-                file.version().is_none() || !file.metadata.contains_key("layers");
-            let (architecture, shapes) = nodes::read(&file)?;
-            let weights = file.take("", &shapes)?;
-            if let Some(name) = file.tensors.keys().next() {
-                return Err(match file.version() < Some(2) {
-                    true => file.problem(format!(
-                        "{name:?} belongs to no `Linear` layer; only those are read"
-                    )),
-                    false => file.damaged(format!("{name:?} belongs to no node")),
-                });
-            }
-            if let Some(at) = weights.iter().position(|it| !it.iter().all(|it| it.is_finite())) {
-                let number = shapes[at].name.split('.').next().unwrap_or_default();
-                return Err(file.problem(format!("layer {number} holds NaN or infinity")));
-            }
-            Ok(Self { architecture, weights, assumes_activations, notes: file.into_notes() })
-        })
+        tensors::read(path.as_ref(), Self::from_tensors)
+    }
+
+    /// Like [`Self::read`], for the content of a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_tensors(Tensors::parse(tensors::in_memory(), bytes)?)
+    }
+
+    fn from_tensors(mut file: Tensors) -> Result<Self> {
+        if Checkpoint::is_in(&file) {
+            return Checkpoint::from_tensors(file).map(Self::from);
+        }
+        if OptimizerState::is_in(&file) {
+            return Err(file.problem("this is an optimizer's state, not a model"));
+        }
+        file.verify_any_checksum()?;
+        if file.version().is_none() {
+            pytorch::number_layers(&mut file)?;
+        }
+        let assumes_activations = file.version().is_none() || !file.metadata.contains_key("layers");
+        let (architecture, shapes) = nodes::read(&file)?;
+        let members = file.members();
+        let weights = (0..members).map(|at| file.take(&member_prefix(at, members), &shapes));
+        let weights = weights.collect::<Result<Vec<_>>>()?;
+        if let Some(name) = file.tensors.keys().next() {
+            return Err(match file.version() < Some(2) {
+                true => file
+                    .problem(format!("{name:?} belongs to no `Linear` layer; only those are read")),
+                false => file.damaged(format!("{name:?} belongs to no node")),
+            });
+        }
+        let is_finite = |tensor: &Vec<f32>| tensor.iter().all(|value| value.is_finite());
+        if let Some(at) = weights.iter().find_map(|it| it.iter().position(|it| !is_finite(it))) {
+            let number = shapes[at].name.split('.').next().unwrap_or_default();
+            return Err(file.problem(format!("layer {number} holds NaN or infinity")));
+        }
+        Ok(Self { architecture, weights, assumes_activations, notes: file.into_notes() })
     }
 
     /// Writes the model, replacing any file at `path` all at once.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let mut file = nodes::describe(path.as_ref(), &self.architecture, &self.notes)?;
-        file.add("", &self.architecture.tensors().collect::<Vec<_>>(), &self.weights);
-        file.write()
+        self.to_tensors(path.as_ref())?.write()
+    }
+
+    /// The content of the file that [`Self::write`] makes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.to_tensors(tensors::in_memory())?.into_bytes()
+    }
+
+    fn to_tensors<'a>(&'a self, path: &'a Path) -> Result<Tensors<'a>> {
+        let (shapes, members) =
+            (self.architecture.tensors().collect::<Vec<_>>(), self.weights.len());
+        let mut file = nodes::describe(path, &self.architecture, members, &self.notes)?;
+        for (index, weights) in self.weights.iter().enumerate() {
+            file.add(&member_prefix(index, members), &shapes, weights);
+        }
+        Ok(file)
     }
 
     /// The nodes, from input to output.
@@ -125,23 +170,33 @@ impl Model {
         self
     }
 
-    /// Makes the network on `stream`'s device.
+    /// Makes the network on `stream`'s device. Of an ensemble, build each of [`Self::members`].
     pub fn build(&self, stream: &Stream) -> Result<Mlp> {
+        let [weights] = &self.weights[..] else {
+            let problem = format!(
+                "the model is an ensemble of {} networks; build each of `Model::members()`, or \
+                 give it to a `Predictor` of warpmill-data, which averages them",
+                self.weights.len()
+            );
+            return Err(Error::invalid(problem).during("build"));
+        };
         // Checked again, as the dropout may have been changed to anything.
         let architecture = Architecture::new(self.architecture.inputs(), self.nodes().to_vec());
         let architecture = architecture.map_err(|it| Error::invalid(it).during("build"))?;
         let mut mlp = Mlp::blank(stream, architecture, 0)?;
-        mlp.parameters.write(stream, &self.weights).map_err(|error| error.during("build"))?;
+        mlp.parameters.write(stream, weights).map_err(|error| error.during("build"))?;
         mlp.preprocessing = self.notes.get(PREPROCESSING_NOTE).cloned();
         Ok(mlp)
     }
 }
 
-/// The run's network: with early stopping, the best one so far.
+/// The run's network, or each member's: with early stopping, the best one so far.
 impl From<Checkpoint> for Model {
     fn from(Checkpoint { state, notes }: Checkpoint) -> Self {
-        let weights = state.best.map_or(state.weights, |best| best.weights);
-        Self { architecture: state.architecture, weights, assumes_activations: false, notes }
+        let (architecture, members) =
+            (state.architecture.clone(), state.into_members().into_iter());
+        let weights = members.map(|it| it.best.map_or(it.weights, |best| best.weights)).collect();
+        Self { architecture, weights, assumes_activations: false, notes }
     }
 }
 

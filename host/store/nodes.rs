@@ -1,6 +1,6 @@
 //! A network's nodes in a file's metadata, under `layers`.
 //!
-//! Format 1 holds dense layers with biases, whose shapes are those of the tensors. Format 2 lists
+//! Format 1 holds dense layers with biases, whose shapes are those of the tensors. Later formats list
 //! every node. The records here are the file format, apart from the network's own types.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Notes;
-use super::tensors::Tensors;
+use super::tensors::{ENSEMBLE_VERSION, Tensors};
 use crate::nn::{Architecture, TensorShape};
 use crate::{Activation, Encoding, EncodingKind, HashGrid, Node, NodeKind, Result};
 
@@ -70,10 +70,11 @@ enum KindRecord {
     },
 }
 
-/// A file that describes `architecture`, and has no tensors yet.
+/// A file that describes `members` networks of `architecture`, and has no tensors yet.
 pub(super) fn describe<'a>(
     path: &'a Path,
     architecture: &Architecture,
+    members: usize,
     notes: &Notes,
 ) -> Result<Tensors<'a>> {
     let nodes = architecture.nodes();
@@ -81,8 +82,13 @@ pub(super) fn describe<'a>(
         matches!(node.kind, NodeKind::Dense { bias: true, .. })
             && FORMAT_1_ACTIVATIONS.contains(&node.activation.name())
     });
-    let mut file = Tensors::new(path, if is_plain { 1 } else { 2 }, notes)?;
-    if is_plain {
+    let version = match members {
+        1 if is_plain => 1,
+        1 => 2,
+        _ => ENSEMBLE_VERSION,
+    };
+    let mut file = Tensors::new(path, version, notes)?;
+    if version == 1 {
         file.set_json("layers", &nodes.iter().map(OutputRecord::of).collect::<Vec<_>>())?;
     } else {
         let records = nodes.iter().enumerate().map(|(index, node)| NodeRecord {

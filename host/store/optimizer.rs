@@ -32,25 +32,41 @@ struct StateRecord {
 impl OptimizerState {
     /// Reads a state, and verifies its checksum.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        tensors::read(path.as_ref(), |mut file| {
-            if !Self::is_in(&file) {
-                return Err(file.problem("this is not an optimizer's state"));
-            }
-            file.verify_checksum()?;
-            let StateRecord { rule, steps, tensors } = file.json("optimizer")?;
-            let shapes = tensors.into_iter().map(|(name, shape)| TensorShape { name, shape });
-            let shapes: Vec<_> = shapes.collect();
-            Ok(Self { rule, moments: take_moments(&mut file, rule, &shapes)?, shapes, steps })
-        })
+        tensors::read(path.as_ref(), Self::from_tensors)
+    }
+
+    /// Like [`Self::read`], for the content of a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_tensors(Tensors::parse(tensors::in_memory(), bytes)?)
+    }
+
+    fn from_tensors(mut file: Tensors) -> Result<Self> {
+        if !Self::is_in(&file) {
+            return Err(file.problem("this is not an optimizer's state"));
+        }
+        file.verify_checksum()?;
+        let StateRecord { rule, steps, tensors } = file.json("optimizer")?;
+        let shapes = tensors.into_iter().map(|(name, shape)| TensorShape { name, shape });
+        let shapes: Vec<_> = shapes.collect();
+        Ok(Self { rule, moments: take_moments(&mut file, "", rule, &shapes)?, shapes, steps })
     }
 
     /// Writes the state as safetensors, replacing any file at `path` all at once.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let mut file = Tensors::new(path.as_ref(), 2, &Notes::new())?;
-        add_moments(&mut file, &self.shapes, &self.moments);
+        self.to_tensors(path.as_ref())?.write()
+    }
+
+    /// The content of the file that [`Self::write`] makes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.to_tensors(tensors::in_memory())?.into_bytes()
+    }
+
+    fn to_tensors<'a>(&'a self, path: &'a Path) -> Result<Tensors<'a>> {
+        let mut file = Tensors::new(path, 2, &Notes::new())?;
+        add_moments(&mut file, "", &self.shapes, &self.moments);
         let tensors = self.shapes.iter().map(|it| (it.name.clone(), it.shape.clone())).collect();
         file.set_json("optimizer", &StateRecord { rule: self.rule, steps: self.steps, tensors })?;
-        file.write()
+        Ok(file)
     }
 
     /// A model may have a note called `optimizer`, but it has `layers` too.
@@ -62,22 +78,24 @@ impl OptimizerState {
 
 pub(super) fn add_moments<'a>(
     file: &mut Tensors<'a>,
+    member: &str,
     shapes: &[TensorShape],
     moments: &'a [HostTensors],
 ) {
     for (index, moment) in moments.iter().enumerate() {
-        file.add(&prefix(index), shapes, moment);
+        file.add(&prefix(member, index), shapes, moment);
     }
 }
 
 pub(super) fn take_moments(
     file: &mut Tensors,
+    member: &str,
     rule: RuleKind,
     shapes: &[TensorShape],
 ) -> Result<Vec<HostTensors>> {
-    (0..rule.moments()).map(|index| file.take(&prefix(index), shapes)).collect()
+    (0..rule.moments()).map(|index| file.take(&prefix(member, index), shapes)).collect()
 }
 
-fn prefix(moment: usize) -> String {
-    format!("moment{}.", moment + 1)
+fn prefix(member: &str, moment: usize) -> String {
+    format!("{member}moment{}.", moment + 1)
 }

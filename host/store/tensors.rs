@@ -17,7 +17,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// Raised when an older warpmill could not read a file, or would misread it. A file has the lowest
 /// version that can hold it.
-const LATEST_VERSION: u32 = 2;
+const LATEST_VERSION: u32 = 3;
+/// The version of a file with several members, and of no other.
+pub(super) const ENSEMBLE_VERSION: u32 = 3;
 const OWN_KEYS: [&str; 5] = ["format", "format_version", "layers", "training", "crc32"];
 
 pub(super) struct Tensors<'a> {
@@ -40,6 +42,16 @@ pub(super) fn read<T>(path: &Path, make: fn(Tensors) -> Result<T>) -> Result<T> 
         ErrorKind::OutOfMemory { .. } => error.during("load"),
         _ => error,
     })
+}
+
+/// What errors call a file that is in memory.
+pub(super) fn in_memory() -> &'static Path {
+    Path::new("the bytes")
+}
+
+/// What the names of a member's tensors start with, as in a `torch.nn.ModuleList`.
+pub(super) fn member_prefix(member: usize, members: usize) -> String {
+    if members == 1 { String::new() } else { format!("{member}.") }
 }
 
 /// The whole file, unless its start shows that it is of another kind.
@@ -81,8 +93,20 @@ impl<'a> Tensors<'a> {
         Ok(())
     }
 
+    pub fn write(self) -> Result<()> {
+        self.serialize(replace_file)
+    }
+
+    pub fn into_bytes(self) -> Result<Vec<u8>> {
+        self.serialize(|_, parts| {
+            let mut bytes = vec_with_room(parts.iter().map(|part| part.len()).sum())?;
+            parts.iter().for_each(|part| bytes.extend_from_slice(part));
+            Ok(bytes)
+        })
+    }
+
     /// Adds the checksum. The same tensors and metadata always give the same bytes.
-    pub fn write(mut self) -> Result<()> {
+    fn serialize<T>(mut self, take: impl FnOnce(&Path, &[&[u8]]) -> Result<T>) -> Result<T> {
         self.metadata.insert("crc32".into(), self.checksum());
         let mut end = 0;
         let infos = self.tensors.iter().map(|(name, Tensor { shape, dtype, bytes })| {
@@ -97,7 +121,7 @@ impl<'a> Tensors<'a> {
         header.resize(header.len().next_multiple_of(8), b' ');
         let length = (header.len() as u64).to_le_bytes();
         let data = self.tensors.values().map(|tensor| &*tensor.bytes);
-        replace_file(self.path, &[&length[..], &header].into_iter().chain(data).collect::<Vec<_>>())
+        take(self.path, &[&length[..], &header].into_iter().chain(data).collect::<Vec<_>>())
     }
 
     pub fn verify_checksum(&self) -> Result<()> {
@@ -121,6 +145,19 @@ impl<'a> Tensors<'a> {
     /// `None` for a file that is not warpmill's.
     pub fn version(&self) -> Option<u32> {
         self.metadata.get("format_version")?.parse().ok()
+    }
+
+    /// The networks that it holds. An ensemble's are numbered from 0, and there are at least two.
+    pub fn members(&self) -> usize {
+        let has = |member: &usize| {
+            let prefix = format!("{member}.");
+            let next = self.tensors.range(prefix.clone()..).next();
+            next.is_some_and(|(name, _)| name.starts_with(&prefix))
+        };
+        match self.version() {
+            Some(ENSEMBLE_VERSION) => 2 + (2..).take_while(has).count(),
+            _ => 1,
+        }
     }
 
     /// The metadata under `key`, which must be there.
@@ -176,7 +213,7 @@ impl<'a> Tensors<'a> {
         format!("{:08x}", sum.finalize())
     }
 
-    fn parse(path: &'a Path, bytes: &'a [u8]) -> Result<Self> {
+    pub fn parse(path: &'a Path, bytes: &'a [u8]) -> Result<Self> {
         let mut file = Self { path, tensors: BTreeMap::new(), metadata: BTreeMap::new() };
         let header = match bytes {
             [] => Err("the file is empty".into()),

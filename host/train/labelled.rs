@@ -165,7 +165,7 @@ impl Labelled {
     }
 }
 
-fn pick<T: Copy>(table: &[T], width: usize, rows: &[u32], batch: &mut [T]) {
+pub(super) fn pick<T: Copy>(table: &[T], width: usize, rows: &[u32], batch: &mut [T]) {
     for (&row, place) in rows.iter().zip(batch.chunks_exact_mut(width)) {
         place.copy_from_slice(&table[row as usize * width..][..width]);
     }

@@ -19,6 +19,7 @@ mod profile;
 mod profiler;
 mod replica;
 mod report;
+mod selection;
 mod session;
 mod state;
 mod tally;

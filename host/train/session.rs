@@ -172,6 +172,7 @@ impl Session {
             elapsed: self.elapsed(),
             history: self.history.clone(),
             best: self.best.clone(),
+            others: Vec::new(),
         })
     }
 

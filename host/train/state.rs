@@ -11,7 +11,7 @@ use crate::nn::{Architecture, HostTensors};
 use crate::{Error, Layer, Mlp, Node, Result, Totals};
 
 /// A copy of a run, from [`Session::state`](super::Session::state), that any device can
-/// [resume](super::Trainer::resume).
+/// [resume](super::Trainer::resume). That of an ensemble has several [members](Self::members).
 #[derive(Clone, PartialEq)]
 pub struct TrainingState {
     pub(crate) architecture: Architecture,
@@ -26,6 +26,8 @@ pub struct TrainingState {
     pub(crate) elapsed: Duration,
     pub(crate) history: Vec<Epoch>,
     pub(crate) best: Option<Best>,
+    /// An ensemble's members after the first. They have this architecture, and no others.
+    pub(crate) others: Vec<Self>,
 }
 
 /// How far a run has got.
@@ -49,6 +51,26 @@ pub(crate) struct Best {
 }
 
 impl TrainingState {
+    /// The state of several runs of one architecture, for one checkpoint to hold.
+    pub fn ensemble(members: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut members = members.into_iter().flat_map(Self::into_members);
+        let first = members.next().ok_or_else(|| Error::invalid("an ensemble needs a member"))?;
+        let others: Vec<Self> = members.collect();
+        others.iter().try_for_each(|other| first.architecture.check_member(&other.architecture))?;
+        Ok(Self { others, ..first })
+    }
+
+    /// The state of each network: one, unless this is an [ensemble](Self::ensemble)'s.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = Self> + use<> {
+        self.clone().into_members().into_iter()
+    }
+
+    pub(crate) fn into_members(mut self) -> Vec<Self> {
+        let mut members = std::mem::take(&mut self.others);
+        members.insert(0, self);
+        members
+    }
+
     /// The network's nodes.
     pub fn nodes(&self) -> &[Node] {
         self.architecture.nodes()
@@ -59,14 +81,16 @@ impl TrainingState {
         self.architecture.layers()
     }
 
-    /// The epochs that have ended.
+    /// The epochs that have ended; of an ensemble, its first member's.
     pub fn history(&self) -> &[Epoch] {
         &self.history
     }
 
     pub(super) fn check_resumable(&self, mlp: &Mlp, config: &RunConfig) -> Result<()> {
         let (rows, batch, rule) = (config.training.rows(), config.batch, config.optimizer.kind());
-        let problem = if self.architecture != mlp.architecture {
+        let problem = if !self.others.is_empty() {
+            format!("it has {} members; resume each of `members()`", self.others.len() + 1)
+        } else if self.architecture != mlp.architecture {
             format!("its layers are {}, not {}", self.architecture, mlp.architecture)
         } else if self.rule != rule {
             format!("its optimizer is {:?}, not {rule:?}", self.rule)

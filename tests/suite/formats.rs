@@ -183,7 +183,7 @@ fn damaged_nodes_are_named() -> Outcome {
     for (pointer, value, words) in cases {
         assert_fails(Model::read(changed(MODEL, "layers", pointer, value)?), &[words]);
     }
-    assert_fails(Model::read(changed(MODEL, "format_version", "", json!(3))?), &["a newer one"]);
+    assert_fails(Model::read(changed(MODEL, "format_version", "", json!(4))?), &["a newer one"]);
     assert_fails(Model::read(changed(MODEL, "format_version", "", json!(1))?), &["0.weight"]);
     Ok(())
 }

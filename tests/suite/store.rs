@@ -180,7 +180,7 @@ fn what_is_wrong_with_a_file_is_named() -> Outcome {
     let first: (_, &[_]) = ("0.weight", &[4, 3]);
     let cases: [(_, _, (_, &[_]), _); 8] = [
         ("I32", None, ("0.bias", &[4]), "is I32, not F16"),
-        ("F32", Some("3"), ("0.bias", &[4]), "use a newer one"),
+        ("F32", Some("4"), ("0.bias", &[4]), "use a newer one"),
         ("F32", None, ("0.bias", &[3]), "shape [3], not [4]"),
         ("F32", None, ("2.weight", &[2, 5]), "takes 5 inputs, but is given 4"),
         ("F32", None, ("1.weight", &[4]), "unlike a `Linear`"),

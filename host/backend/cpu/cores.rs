@@ -35,6 +35,11 @@ impl Cores {
         Ok(Arc::new(Self { threads, forced_isa, pool: Mutex::default() }))
     }
 
+    /// The same instructions, on a pool of its own.
+    pub fn with_threads(&self, threads: usize) -> Result<Arc<Self>> {
+        Self::new(threads, self.forced_isa.map(|isa| isa.name()))
+    }
+
     pub fn isa(&self) -> Result<Isa> {
         self.forced_isa.map_or_else(|| Isa::detect().map_err(unavailable), Ok)
     }
