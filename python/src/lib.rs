@@ -1,0 +1,27 @@
+//! `warpmill._native`: the part of the Python package that is written in Rust.
+
+mod device;
+mod error;
+mod gil;
+mod process;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the command line, and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| warpmill_cli::run(arguments))
+}
+
+/// The native part of warpmill. Import its names from `warpmill`.
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    error::make_panics_ordinary(module.py())?;
+    process::watch_forks(module)?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_class::<device::Device>()?;
+    Ok(())
+}
