@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
 const SIZE: (u32, u32) = (880, 560);
@@ -20,6 +21,9 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(230, 159, 0),
     RGBColor(86, 180, 233),
 ];
+const MARK_COLOUR: RGBColor = RGBColor(40, 40, 40);
+/// The length of a mark's dashes, and of the gaps between them.
+const DASH: u32 = 4 * ZOOM;
 /// Lines with more points than this are drawn without markers.
 const MOST_MARKERS: usize = 60;
 
@@ -37,13 +41,15 @@ pub struct LinePlot {
     title: String,
     axes: [(String, Scale); 2],
     lines: Vec<(String, Vec<(f64, f64)>)>,
+    /// What the legend calls the vertical marks, and where they are.
+    marks: (String, Vec<f64>),
 }
 
 impl LinePlot {
     /// An empty plot. `x` and `y` are each axis's label and scale.
     pub fn new(title: &str, x: (&str, Scale), y: (&str, Scale)) -> Self {
         let axes = [x, y].map(|(label, scale)| (label.to_owned(), scale));
-        Self { title: title.to_owned(), axes, lines: Vec::new() }
+        Self { title: title.to_owned(), axes, lines: Vec::new(), marks: Default::default() }
     }
 
     /// Adds a line through those of `points` that the axes can show, if there are any.
@@ -56,6 +62,11 @@ impl LinePlot {
         if !points.is_empty() {
             self.lines.push((name.to_owned(), points));
         }
+    }
+
+    /// Draws a dashed vertical line at each of `places`, with one entry in the legend.
+    pub fn mark(&mut self, name: &str, places: impl IntoIterator<Item = f64>) {
+        self.marks = (name.to_owned(), places.into_iter().collect());
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
@@ -80,9 +91,11 @@ impl LinePlot {
         plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
             .map_err(|_| anyhow!("the built-in font is unreadable"))?;
         let points = || self.lines.iter().flat_map(|(_, points)| points);
-        let x = Axis::around(points().map(|point| point.0), self.axes[0].1);
+        let marks = || self.marks.1.iter().copied();
+        let x = Axis::around(points().map(|point| point.0).chain(marks()), self.axes[0].1);
         let y = Axis::around(points().map(|point| point.1), self.axes[1].1);
         let legend = emptiest_corner(points().map(|point| (x.share(point.0), y.share(point.1))));
+        let height = y.range();
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, 22 * ZOOM))
             .margin(16 * ZOOM)
@@ -107,6 +120,16 @@ impl LinePlot {
             chart.draw_series(points.windows(2).map(|ends| PathElement::new(ends, style)))?;
             let markers = points.iter().map(|&point| Circle::new(point, marker, style));
             chart.draw_series(markers)?.label(name).legend(swatch);
+        }
+        if marks().next().is_some() {
+            let style = MARK_COLOUR.stroke_width(ZOOM);
+            let dashes = marks().map(|x| {
+                DashedPathElement::new([(x, height.start), (x, height.end)], DASH, DASH, style)
+            });
+            let swatch = move |(x, y)| {
+                DashedPathElement::new([(x, y), (x + 20 * ZOOM as i32, y)], DASH, DASH, style)
+            };
+            chart.draw_series(dashes)?.label(&self.marks.0).legend(swatch);
         }
         chart
             .configure_series_labels()
@@ -269,6 +292,9 @@ mod tests {
         plot.add_line("none", [(0.0, 1.0), (1.0, f64::NAN)]);
         plot.add_line("one", [(1.0, f64::INFINITY), (2.0, 0.0)]);
         assert_eq!(plot.lines, [("one".to_owned(), vec![(2.0, 0.0)])]);
-        assert!(plot.to_png().unwrap().starts_with(b"\x89PNG"));
+        let unmarked = plot.to_png().unwrap();
+        assert!(unmarked.starts_with(b"\x89PNG"));
+        plot.mark("kept", [2.0]);
+        assert!(plot.to_png().unwrap() != unmarked);
     }
 }

@@ -16,6 +16,8 @@ use std::collections::BTreeMap;
 #[doc(hidden)]
 pub use crate::files::{PARTIAL_SUFFIX, Replacement, cache_folder, replace_file};
 pub use checkpoint::Checkpoint;
+#[doc(hidden)]
+pub use model::FileFormat;
 pub use model::Model;
 #[doc(hidden)]
 pub use tensors::f16_to_f32;

@@ -33,8 +33,19 @@ pub struct Model {
     /// Of each member. There is at least one.
     weights: Vec<HostTensors>,
     assumes_activations: bool,
+    file: Option<FileFormat>,
     /// Whatever else is to travel with the weights.
     pub notes: Notes,
+}
+
+/// What kind of file a model was read from.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct FileFormat {
+    /// `None` for a file of PyTorch's.
+    pub version: Option<u32>,
+    /// For a checkpoint, the epochs that have ended.
+    pub epochs: Option<usize>,
 }
 
 impl Model {
@@ -43,7 +54,13 @@ impl Model {
         let (architecture, weights) =
             (mlp.architecture.clone(), vec![mlp.parameters.read(stream)?]);
         let notes = mlp.preprocessing.iter().map(|it| (PREPROCESSING_NOTE.to_owned(), it.clone()));
-        Ok(Self { architecture, weights, assumes_activations: false, notes: notes.collect() })
+        Ok(Self {
+            architecture,
+            weights,
+            assumes_activations: false,
+            file: None,
+            notes: notes.collect(),
+        })
     }
 
     /// One model of all `members`, with the first one's notes. They must have the same nodes and
@@ -81,8 +98,11 @@ impl Model {
     }
 
     fn from_tensors(mut file: Tensors) -> Result<Self> {
+        let version = file.version();
         if Checkpoint::is_in(&file) {
-            return Checkpoint::from_tensors(file).map(Self::from);
+            let checkpoint = Checkpoint::from_tensors(file)?;
+            let epochs = Some(checkpoint.state.history().len());
+            return Ok(Self { file: Some(FileFormat { version, epochs }), ..checkpoint.into() });
         }
         if OptimizerState::is_in(&file) {
             return Err(file.problem("this is an optimizer's state, not a model"));
@@ -108,7 +128,8 @@ impl Model {
             let number = shapes[at].name.split('.').next().unwrap_or_default();
             return Err(file.problem(format!("layer {number} holds NaN or infinity")));
         }
-        Ok(Self { architecture, weights, assumes_activations, notes: file.into_notes() })
+        let (notes, file) = (file.into_notes(), Some(FileFormat { version, epochs: None }));
+        Ok(Self { architecture, weights, assumes_activations, file, notes })
     }
 
     /// Writes the model, replacing any file at `path` all at once.
@@ -156,6 +177,21 @@ impl Model {
         self.assumes_activations
     }
 
+    /// Present if it was read from a file.
+    #[doc(hidden)]
+    pub fn file_format(&self) -> Option<FileFormat> {
+        self.file
+    }
+
+    /// For each node, the numbers in a row of its output, and those in one member's parameters.
+    #[doc(hidden)]
+    pub fn node_sizes(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.nodes().len()).map(|index| {
+            let parameters = self.architecture.tensors_of(index).map(|tensor| tensor.len());
+            (self.architecture.width(index + 1), parameters.sum())
+        })
+    }
+
     /// Gives every dense layer but the last this activation.
     #[must_use]
     pub fn activation(mut self, activation: Activation) -> Self {
@@ -196,13 +232,13 @@ impl From<Checkpoint> for Model {
         let (architecture, members) =
             (state.architecture.clone(), state.into_members().into_iter());
         let weights = members.map(|it| it.best.map_or(it.weights, |best| best.weights)).collect();
-        Self { architecture, weights, assumes_activations: false, notes }
+        Self { architecture, weights, assumes_activations: false, file: None, notes }
     }
 }
 
 impl PartialEq for Model {
     fn eq(&self, other: &Self) -> bool {
-        let Self { architecture, weights, notes, assumes_activations: _ } = self;
+        let Self { architecture, weights, notes, assumes_activations: _, file: _ } = self;
         (architecture, weights, notes) == (&other.architecture, &other.weights, &other.notes)
     }
 }

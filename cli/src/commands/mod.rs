@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+mod inspect;
 mod predict;
 mod selftest;
 mod train;
@@ -19,6 +20,8 @@ pub enum Command {
     Train(train::Options),
     /// Apply a trained model to data, and write CSV
     Predict(predict::Options),
+    /// Show a model's layers, inputs, preprocessing, scores and format
+    Inspect(inspect::Options),
     /// Show what this machine has to compute with, and what holds it back
     Doctor(doctor::Options),
     /// Time the ways to compute a network's matrix products on a GPU, and keep the fastest
@@ -35,6 +38,7 @@ impl Command {
         match self {
             Self::Train(options) => train::run(options, devices),
             Self::Predict(options) => predict::run(options, devices),
+            Self::Inspect(options) => inspect::run(options),
             Self::Doctor(options) => doctor::run(options, devices),
             #[cfg(cuda)]
             Self::Tune(options) => tune::run(options, devices),

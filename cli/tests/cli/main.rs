@@ -5,6 +5,8 @@ mod doctor;
 mod download;
 #[cfg(cuda)]
 mod driver;
+mod inspect;
+mod metrics;
 #[cfg(all(feature = "mpi", sim))]
 mod mpi;
 mod network;

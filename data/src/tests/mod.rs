@@ -9,6 +9,7 @@ mod labels;
 mod predictor;
 mod problems;
 mod ranges;
+mod scores;
 mod tables;
 
 use std::io::Cursor;

@@ -50,7 +50,7 @@ pub struct Options {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-    /// Draw time against N as a PNG file; without --n, any workload then sweeps N
+    /// All but image: draw time against N as a PNG file; without --n, N is swept
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }

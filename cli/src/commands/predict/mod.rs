@@ -3,16 +3,16 @@
 mod output;
 mod writer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use warpmill::Activation;
 use warpmill_data::internal::{counted, shortened};
 use warpmill_data::{Predictor, Recipe, Score, Task};
 
 use self::output::Output;
 use self::writer::PredictionWriter;
-use crate::console::{notice, six_digits};
+use crate::console::{Usage, notice, six_digits};
 use crate::devices::DeviceOptions;
 use crate::reading::{self, ReadFlags};
 use crate::{flags, model};
@@ -29,6 +29,9 @@ pub struct Options {
     /// The CSV file to write [default: -, standard output]
     #[arg(short, long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// A JSON file to write the score to, or - for standard output. The data must have labels
+    #[arg(long, value_name = "FILE")]
+    metrics: Option<PathBuf>,
     /// Columns to copy to the output, such as ids
     #[arg(long, value_name = "COLUMNS", allow_negative_numbers = true)]
     keep: Vec<String>,
@@ -43,6 +46,11 @@ pub struct Options {
 }
 
 pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
+    let out = options.out.as_deref().unwrap_or(Path::new("-"));
+    if options.metrics.as_deref().is_some_and(|metrics| output::is_same_place(metrics, out)) {
+        let problem = "--metrics and --out name the same place; give each a file of its own";
+        return Err(Usage(problem.into()).into());
+    }
     let device = devices.open_one("predict")?;
     let (mut model, recipe) = model::read(&options.model)?;
     if let Some(activation) = options.activation {
@@ -62,12 +70,23 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let (input, mut read) = (reading::open(&options.data)?, options.reading.options());
     read.keep = options.keep;
     let sources = [&options.data, &options.model].into_iter().chain(&read.labels);
-    let mut output =
-        Output::open(options.out.as_deref(), sources.map(PathBuf::as_path).chain(input.paths()))?;
+    let sources: Vec<&Path> = sources.map(PathBuf::as_path).chain(input.paths()).collect();
+    let mut output = Output::open(out, &sources)?;
+    let metrics = options.metrics.map(|path| Output::open(&path, &sources)).transpose()?;
     let mut writer = PredictionWriter::new(predictor.recipe(), output.is_terminal());
     let report = predictor.predict_file(input, &read, |batch| output.write(writer.text(batch)?))?;
-    output.finish()?;
     reading::show(&report.notes);
+    let json = report.score.as_ref().filter(|score| score.rows() > 0).map(Score::to_json);
+    ensure!(
+        metrics.is_none() || json.is_some(),
+        "no row of {} has a label, so there is no score; leave out --metrics",
+        report.name
+    );
+    output.finish()?;
+    if let Some((mut metrics, json)) = metrics.zip(json) {
+        metrics.write(&json)?;
+        metrics.finish()?;
+    }
     notice!("predicted {} of {} on {device}", counted(report.rows, "row"), report.name);
     report.score.iter().for_each(|score| show_score(score, predictor.recipe()));
     Ok(())
@@ -89,4 +108,5 @@ fn show_score(score: &Score, recipe: &Recipe) {
         let of = if names.len() > 1 { format!("{}: ", shortened(name)) } else { String::new() };
         notice!("{of}RMSE {}, MAE {} on {rows}", six_digits(rmse), six_digits(mae));
     }
+    notice!("{score}");
 }

@@ -22,16 +22,15 @@ pub enum Output {
 
 impl Output {
     /// Opens `path`, unless that is one of the `sources` under any name, or a model.
-    pub fn open<'a>(
-        path: Option<&Path>,
-        mut sources: impl Iterator<Item = &'a Path>,
-    ) -> Result<Self> {
-        let path = path.unwrap_or(Path::new("-"));
+    pub fn open(path: &Path, sources: &[&Path]) -> Result<Self> {
         let name =
             if is_standard(path) { "standard output".into() } else { path.display().to_string() };
         let target = regular_file(path, Handle::stdout);
         let is_target = |source| target.is_some() && regular_file(source, Handle::stdin) == target;
-        ensure!(!sources.any(is_target), "{name} would overwrite an input; name another file");
+        ensure!(
+            !sources.iter().copied().any(is_target),
+            "{name} would overwrite an input; name another file"
+        );
         if is_standard(path) || target.is_some() && Handle::stdout().ok() == target {
             return Ok(Self::Standard);
         }
@@ -85,6 +84,17 @@ impl Output {
         let Self::Replaced(replacement, name) = self else { return Ok(()) };
         replacement.commit().with_context(|| format!("cannot write {name}"))
     }
+}
+
+/// Whether two outputs would go to one file, which need not exist yet.
+pub fn is_same_place(one: &Path, other: &Path) -> bool {
+    let file = |path| regular_file(path, Handle::stdout);
+    let place = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    file(one).is_some_and(|it| Some(it) == file(other))
+        || place(one).is_some_and(|it| Some(it) == place(other))
 }
 
 /// The identity of the file at `path`, unless it is a pipe or the like, which opening would affect.
