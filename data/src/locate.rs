@@ -53,6 +53,12 @@ struct Role {
 }
 
 impl Input {
+    /// Whether it has a second set of rows, which training validates on unless told otherwise.
+    #[doc(hidden)]
+    pub fn has_test_set(&self) -> bool {
+        self.held_out.is_some()
+    }
+
     /// A file, a pipe, a zip archive or a folder. In those two, the files' names give their parts.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();

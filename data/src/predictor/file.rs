@@ -89,7 +89,7 @@ impl Predictor {
     fn has_encodings(&self) -> bool {
         use NodeKind::{Add, Dense, LayerNorm, Scale};
         let is_plain = |kind| matches!(kind, Dense { .. } | LayerNorm { .. } | Scale | Add { .. });
-        !self.mlp.nodes().iter().all(|node| is_plain(node.kind))
+        !self.networks.first().nodes().iter().all(|node| is_plain(node.kind))
     }
 }
 

@@ -1,18 +1,20 @@
 //! A model together with its preprocessing.
 
 mod file;
+mod networks;
 mod predictions;
 mod rows;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use warpmill::store::Model;
-use warpmill::{Activation, Device, Features, Mlp, Stream, Workspace};
+use warpmill::{Activation, Device};
 
 pub use self::file::Report;
+pub use self::networks::Networks;
 pub use self::predictions::{Prediction, Predictions};
 pub use self::rows::Value;
 use crate::findings::{Findings, Topic};
@@ -26,14 +28,10 @@ use crate::{Message, Missing, Recipe, Result, Setting, Task};
 /// The key of a model's note that warns whoever uses it, such as that its run diverged.
 pub const WARNING_NOTE: &str = "warning";
 
-/// A batch has about this many numbers in the network's inputs or outputs, and at most this many
-/// rows, since each row brings some text along.
-const BATCH_NUMBERS: usize = 1 << 20;
-const MOST_BATCH_ROWS: usize = 1 << 15;
-
 /// Gives the predictions of any model file for raw rows, as `warpmill predict` does.
 ///
 /// It applies the preprocessing that the file has, and answers in the labels' own classes or units.
+/// For an ensemble, that is the mean of its members' probabilities or values.
 /// Any number of threads can use it at once; they share the weights.
 ///
 /// ```no_run
@@ -46,7 +44,7 @@ const MOST_BATCH_ROWS: usize = 1 << 15;
 /// # Ok::<(), warpmill_data::Error>(())
 /// ```
 pub struct Predictor {
-    mlp: Mlp,
+    networks: Networks,
     recipe: Arc<Recipe>,
     /// Whether the model's file had the recipe.
     has_recipe: bool,
@@ -54,8 +52,6 @@ pub struct Predictor {
     texts: BTreeMap<usize, KnownValues>,
     missing: Missing,
     notes: Vec<Message>,
-    /// Those that no thread is using.
-    workers: Mutex<Vec<(Stream, Workspace)>>,
 }
 
 impl Predictor {
@@ -74,13 +70,12 @@ impl Predictor {
         let texts = (0..recipe.columns).filter_map(|at| Some((at, KnownValues::of(&recipe, at)?)));
         let warning = model.notes.get(WARNING_NOTE).map(|text| warning!("{}", printable(text)));
         Ok(Self {
-            mlp: model.build(&device.stream()?)?,
+            networks: Networks::new(device, model)?,
             texts: texts.collect(),
             recipe: Arc::new(recipe),
             has_recipe,
             missing: Missing::default(),
             notes: warning.into_iter().chain(Self::assumption(model)).collect(),
-            workers: Mutex::default(),
         })
     }
 
@@ -89,8 +84,8 @@ impl Predictor {
     #[must_use]
     pub fn task(mut self, task: Task) -> Self {
         if !self.has_recipe {
-            let outputs = Outputs::anonymous(self.mlp.outputs(), Some(task));
-            self.recipe = Arc::new(Recipe::plain(self.mlp.inputs(), outputs));
+            let outputs = Outputs::anonymous(self.networks.first().outputs(), Some(task));
+            self.recipe = Arc::new(Recipe::plain(self.networks.first().inputs(), outputs));
         }
         self
     }
@@ -129,7 +124,7 @@ impl Predictor {
     }
 
     fn batch_rows(&self) -> usize {
-        (BATCH_NUMBERS / self.mlp.inputs().max(self.mlp.outputs())).clamp(1, MOST_BATCH_ROWS)
+        self.networks.batch_rows()
     }
 
     /// The predictions for `frame`, which are only of use if `findings` then has no problem.
@@ -142,65 +137,19 @@ impl Predictor {
         recipe.check(frame)?;
         find_far_values(frame, recipe, findings);
         let features = recipe.features(frame)?;
-        let (inputs, outputs, batch) = (self.mlp.inputs(), self.mlp.outputs(), self.batch_rows());
-        let mut values = Vec::with_capacity(frame.rows * recipe.output_names().len());
-        for first in (0..frame.rows).step_by(batch) {
-            let cells = first * inputs..frame.rows.min(first + batch) * inputs;
-            let scaled: Vec<f32>;
-            let input = match &features {
-                Features::Floats(values) => &values[cells],
-                Features::Bytes { values, scale } => {
-                    scaled = values[cells].iter().map(|&byte| f32::from(byte) * scale).collect();
-                    &scaled
-                }
-                other => bail!(Unsupported, "cannot predict from {other:?}"),
-            };
-            let output = self.run(input)?;
-            for (row, (input, output)) in
-                input.chunks(inputs).zip(output.chunks(outputs)).enumerate()
-            {
-                // An activation can hide an infinite input behind a finite output.
-                if !(are_finite(input) && are_finite(output)) {
-                    findings.add(Topic::NotFinite, 0, || {
-                        let cause = "a value in the row or a weight of the model is far too large";
-                        problem!(NotFinite, "the prediction is not finite, as {cause}")
-                            .at(frame.places.of(first + row))
-                    });
-                }
-                recipe.outputs.interpret(output, &mut values);
-            }
-        }
+        let values = self.networks.predict(&recipe.outputs, &features, |row| {
+            findings.add(Topic::NotFinite, 0, || {
+                let cause = "a value in the row or a weight of the model is far too large";
+                problem!(NotFinite, "the prediction is not finite, as {cause}")
+                    .at(frame.places.of(row))
+            });
+        })?;
         Ok(Predictions::new(self.recipe.clone(), values, frame))
-    }
-
-    /// The network's outputs.
-    fn run(&self, input: &[f32]) -> Result<Vec<f32>> {
-        let workers = || self.workers.lock().unwrap_or_else(PoisonError::into_inner);
-        let idle = workers().pop();
-        let (stream, mut workspace) = match idle {
-            Some(worker) => worker,
-            None => {
-                let stream = self.mlp.device().stream()?;
-                let workspace = self.mlp.workspace(&stream, self.batch_rows())?;
-                (stream, workspace)
-            }
-        };
-        let rows = input.len() / self.mlp.inputs();
-        let (input, mut output) = (stream.upload(input)?, stream.zeros(rows * self.mlp.outputs())?);
-        self.mlp.predict_with(&stream, &mut workspace, &input, &mut output)?;
-        let output = stream.download(&output)?;
-        workers().push((stream, workspace));
-        Ok(output)
     }
 }
 
 impl fmt::Debug for Predictor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a predictor with {:?}", self.mlp)
+        write!(f, "a predictor with {:?}", self.networks.first())
     }
-}
-
-/// With no early exit, so that it is vectorized.
-fn are_finite(values: &[f32]) -> bool {
-    values.iter().fold(true, |all, value| all & value.is_finite())
 }
