@@ -1,6 +1,7 @@
 //! Ctrl-C, SIGTERM and SIGHUP, as a request to stop that training checks after each step.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,9 +10,13 @@ use anyhow::{Context, Result};
 const ECHO: Duration = Duration::from_secs(1);
 
 static FIRST_SIGNAL: OnceLock<Instant> = OnceLock::new();
+static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
 
 /// From now on a signal only sets [`is_interrupted`]. A later one ends the process at once.
 pub fn catch_interrupts() -> Result<()> {
+    if HAS_HANDLER.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     #[cfg(unix)]
     let is_under_nohup = ignore_hangups();
     let handler = || {

@@ -9,7 +9,7 @@ fn predict_shows_its_score_and_writes_it() {
     let table = "weight,coat,price,label\n3,long,1150,cat\n35,long,2750,dog\n4,long,1200,dog\n\
         5,long,1250,fox\n6,long,1300,\n";
     sandbox.write("new.csv", table);
-    let run = sandbox.run("predict --model result --data new.csv --metrics score.json");
+    let run = sandbox.run("predict --model result --data new.csv -o out.csv --metrics score.json");
     assert!(run.stderr.contains("accuracy 0.5 on 4 labelled rows, 1 of them of a class"));
     assert!(run.stderr.contains("log loss") && run.stderr.contains("always \"dog\""));
     let score = sandbox.json("score.json");
