@@ -11,10 +11,20 @@ use warpmill_data::internal::printable;
 pub use warpmill_data::internal::six_digits;
 
 static MUTED: AtomicBool = AtomicBool::new(false);
+static QUIET: AtomicBool = AtomicBool::new(false);
 
 /// Writes a line to standard error.
 macro_rules! notice {
     ($($message:tt)*) => { $crate::console::write_notice(format_args!($($message)*)) };
+}
+
+/// The same for a line that is no warning, which `--quiet` leaves out.
+macro_rules! note {
+    ($($message:tt)*) => {
+        if !$crate::console::is_quiet() {
+            $crate::console::write_notice(format_args!($($message)*));
+        }
+    };
 }
 
 /// Writes a line to standard output. Unlike `println!` it gives a `Result`, and never panics.
@@ -22,7 +32,7 @@ macro_rules! say {
     ($($message:tt)*) => { $crate::console::write_result(format_args!($($message)*)) };
 }
 
-pub(crate) use {notice, say};
+pub(crate) use {note, notice, say};
 
 pub fn write_notice(message: fmt::Arguments) {
     if !is_muted() {
@@ -68,9 +78,18 @@ pub fn is_muted() -> bool {
     MUTED.load(Ordering::Relaxed)
 }
 
+/// Says whether to leave out notes and bars.
+pub fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Ordering::Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    QUIET.load(Ordering::Relaxed)
+}
+
 /// A bar that shows only on a terminal, and goes when it is dropped. `template` is indicatif's.
 pub fn progress_bar(length: u64, template: &str) -> ProgressBar {
-    if is_muted() {
+    if is_muted() || is_quiet() {
         return ProgressBar::hidden();
     }
     let style =

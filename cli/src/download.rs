@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use warpmill_data::internal::unpack;
 
-use crate::console::{self, notice};
+use crate::console::{self, note};
 
 const BAR: &str = "[{bar:40}] {bytes}/{total_bytes}, {bytes_per_sec}";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -35,7 +35,7 @@ pub fn ensure(file: &Download, mirrors: &[&str], folder: &Path) -> Result<()> {
     let mut failures = Vec::new();
     for mirror in mirrors {
         let url = format!("{}/{}.gz", mirror.trim_end_matches('/'), file.name);
-        notice!("downloading {url}");
+        note!("downloading {url}");
         match file.fetch(&url) {
             Ok(bytes) => return Ok(warpmill::store::replace_file(&path, &[&bytes])?),
             Err(error) => failures.push(format!("{error:#}")),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use warpmill::store::{Model, PREPROCESSING_NOTE};
-use warpmill::{Activation, Mlp, Node, NodeKind, Stream};
+use warpmill::{Activation, Device, Mlp, Node, NodeKind};
 use warpmill_data::Recipe;
 use warpmill_data::internal::WARNING_NOTE;
 
@@ -78,11 +78,11 @@ pub fn with_activation(model: Model, activation: Activation) -> Result<Model> {
     Ok(model)
 }
 
-/// Builds the model with `--dropout`. Among other kinds of node, that replaces the dropout that the
+/// Applies `--dropout`. Among other kinds of node, that replaces the dropout that the
 /// model has, or else follows each hidden activation.
-pub fn build_with_dropout(model: Model, probability: f32, stream: &Stream) -> Result<Mlp> {
+pub fn with_dropout(model: Model, probability: f32) -> Result<Model> {
     if is_only_dense(&model) || model.layers().len() == 1 {
-        return Ok(model.dropout(probability).build(stream)?);
+        return Ok(model.dropout(probability));
     }
     let hidden = hidden_nodes(&model);
     let has_dropout = hidden.iter().any(|node| node.dropout > 0.0);
@@ -111,11 +111,16 @@ pub fn build_with_dropout(model: Model, probability: f32, stream: &Stream) -> Re
         let dropout = if is_changed { probability } else { node.dropout };
         builder = builder.activation(node.activation).dropout(dropout);
     }
-    let (saved, mut mlp) = (model.build(stream)?, builder.build(stream)?);
-    for name in saved.parameters().iter().map(|parameter| parameter.name()) {
-        mlp.write_parameter(stream, name, &saved.read_parameter(stream, name)?)?;
+    let stream = &Device::cpu_with_threads(1)?.stream()?;
+    let (mut mlp, mut members) = (builder.build(stream)?, Vec::new());
+    for member in model.members() {
+        let saved = member.build(stream)?;
+        for name in saved.parameters().iter().map(|parameter| parameter.name()) {
+            mlp.write_parameter(stream, name, &saved.read_parameter(stream, name)?)?;
+        }
+        members.push(Model::of(&mlp, stream)?);
     }
-    Ok(mlp)
+    Ok(Model::ensemble(members)?)
 }
 
 fn is_only_dense(model: &Model) -> bool {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use warpmill_data::{Input, Message, Missing, ReadOptions, Setting};
 
-use crate::console::notice;
+use crate::console::{is_quiet, notice};
 use crate::{flags, mnist};
 
 #[derive(clap::Args)]
@@ -69,7 +69,8 @@ pub fn open(path: &Path) -> Result<Input> {
 }
 
 pub fn show<'a>(messages: impl IntoIterator<Item = &'a Message>) {
-    messages.into_iter().for_each(|message| notice!("{}", message.worded(flag)));
+    let shown = messages.into_iter().filter(|message| message.is_warning() || !is_quiet());
+    shown.for_each(|message| notice!("{}", message.worded(flag)));
 }
 
 /// `error` and its causes. Each problem that a reader found has a line.

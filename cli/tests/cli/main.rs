@@ -1,5 +1,6 @@
 //! The binary, run as a user runs it.
 
+mod auto;
 mod bench;
 mod doctor;
 mod download;

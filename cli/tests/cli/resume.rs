@@ -171,7 +171,7 @@ mod signals {
 
     #[test]
     fn ctrl_c_saves_a_checkpoint_within_the_epoch() {
-        for batch in ["-b 1", "-b 1000"] {
+        for batch in ["-b 1", "-b 1000", "-b 4 --ensemble 3 --threads 2"] {
             let (sandbox, flags) =
                 (with_pets(), PETS.replace("-b 16", batch) + " --dropout 0.1 -f 1000000");
             let (child, lines) = start(&sandbox, &flags);

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use warpmill::store::{Checkpoint, Model};
 use warpmill::train::{Epoch, TrainingState};
-use warpmill::{Device, Trainer};
+use warpmill::{Device, NodeKind, Trainer};
 use warpmill_formulas::random::Sequence;
 
 use super::{FEWEST_FOLDS, Folds, HeldOut, Run, history, threads};
@@ -141,6 +141,16 @@ fn check_fit(model: &Model, data: &TrainingData) -> Result<()> {
         "the saved model has {} and {}, but the data needs {inputs} and {outputs}",
         counted(model.inputs(), "input"),
         counted(model.outputs(), "output")
+    );
+    // Without them the network would take ids for quantities.
+    let mut encodings = data.recipe.encodings().into_iter().enumerate();
+    let has = |(at, it): (usize, _)| {
+        model.nodes().get(at).is_some_and(|node| node.kind == NodeKind::Encode(it))
+    };
+    ensure!(
+        encodings.all(has),
+        Mismatch,
+        "the saved model lacks the embeddings that the data needs"
     );
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod arrays;
 mod comments;
 mod damage;
+mod ensembles;
 mod files;
 mod folders;
 mod labels;

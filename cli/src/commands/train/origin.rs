@@ -5,13 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use warpmill::store::{Checkpoint, Model, Notes};
 use warpmill::train::TrainingState;
-use warpmill::{Mlp, Stream};
 use warpmill_data::internal::{WARNING_NOTE, counted};
-use warpmill_data::{Predictor, Recipe, TrainingData, TrainingOptions};
+use warpmill_data::{Plan, Predictor, Recipe, TrainingData, TrainingOptions};
 
 use super::objective::LossSettings;
 use super::options::{Options, Validation};
-use crate::console::notice;
+use crate::console::{note, notice};
 use crate::model::CHECKPOINT;
 use crate::{mnist, reading};
 
@@ -29,6 +28,8 @@ pub struct Origin {
     /// The outputs of the model that the run was given, or first given.
     given_outputs: Option<usize>,
     resumed: Option<(TrainingState, RunNote)>,
+    /// Whether `--auto` was given, now or when the run began.
+    pub auto: bool,
 }
 
 /// What a checkpoint has to know beyond the library's state.
@@ -44,10 +45,29 @@ struct RunNote {
     first_weights: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_row_weights: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    auto: bool,
+    /// The seed that drew the folds, if there are any. The checksum does not show them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    folds: Option<u64>,
 }
 
 impl Origin {
     pub fn read(options: &Options) -> Result<Self> {
+        let mut origin = Self::read_file(options)?;
+        ensure!(
+            origin.auto || !options.auto || origin.resumed.is_none(),
+            "cannot resume: the run began without --auto; leave it out, or start afresh"
+        );
+        origin.auto |= options.auto;
+        if let (Some(saved), Some(given)) = (origin.saved_members(), options.ensemble) {
+            let saved_networks = counted(saved, "network");
+            ensure!(saved == given, "the saved model has {saved_networks}; leave out --ensemble");
+        }
+        Ok(origin)
+    }
+
+    fn read_file(options: &Options) -> Result<Self> {
         if let Some(path) = &options.resume {
             let path = if path.is_file() { path.clone() } else { path.join(CHECKPOINT) };
             let checkpoint = Checkpoint::read(&path).context("cannot resume")?;
@@ -78,15 +98,46 @@ impl Origin {
             recipe,
             resumed_recipe,
             given_outputs,
+            auto: note.auto,
             resumed: Some((state, note)),
         })
+    }
+
+    /// Whether the layers and the first weights come from a file.
+    pub fn has_model(&self) -> bool {
+        self.model.is_some()
+    }
+
+    /// The members that a file dictates. One network can start any number, but resumes as one.
+    fn saved_members(&self) -> Option<usize> {
+        let members = self.model.as_ref()?.members().len();
+        (members > 1 || self.resumed.is_some()).then_some(members)
+    }
+
+    /// The plan for `data`: the defaults or what `--auto` chooses, overruled by the flags.
+    pub fn plan(&self, options: &Options, data: &TrainingData) -> Result<Plan> {
+        let mut plan =
+            options.overrule(if self.auto { Plan::auto(data) } else { Plan::default() })?;
+        let members = self.saved_members().or(options.ensemble).unwrap_or(plan.members);
+        if members > 1 && members != plan.members {
+            (plan.folds, plan.keep_best) = (true, true);
+        }
+        plan.members = members;
+        plan.folds &= options.validation.is_none() && data.validation.is_none();
+        Ok(plan)
     }
 
     /// Reads the data, and shows what was decided about it.
     pub fn load_data(&self, options: &Options) -> Result<TrainingData> {
         let input = options.data.as_deref().map_or_else(mnist::sample, reading::open)?;
         let (network, mut how) = (&options.network, TrainingOptions::default());
+        let is_ensemble = self.saved_members().or(options.ensemble) > Some(1);
+        how.auto = self.auto;
         how.validation = match &options.validation {
+            // Its members hold out a fold each.
+            None if is_ensemble && !self.auto && !input.has_test_set() => {
+                Some(warpmill_data::Validation::Share(0.0))
+            }
             None => None,
             Some(Validation::Share(share)) => Some(warpmill_data::Validation::Share(*share)),
             Some(Validation::File(path)) => {
@@ -102,7 +153,10 @@ impl Origin {
         let data = TrainingData::load(input, &options.reading.options(), how)?;
         reading::show(&data.notes);
         if options.data.is_none() {
-            notice!("{}", mnist::SAMPLE_NOTE);
+            note!("{}", mnist::SAMPLE_NOTE);
+        }
+        if !self.auto && !self.has_model() && !data.recipe.columns().is_empty() {
+            note!("the defaults are made for MNIST; --auto chooses settings that suit a table");
         }
         Ok(data)
     }
@@ -112,15 +166,17 @@ impl Origin {
     pub fn notes(
         &self,
         options: &Options,
+        plan: &Plan,
         data: &TrainingData,
         loss: &LossSettings,
     ) -> Result<Notes> {
-        let mut flags = serde_json::to_value(&options.learning)?;
+        let mut flags = options.learning.to_json(plan)?;
         flags["loss"] = loss.loss.name().into();
         let loss_flags = loss.flags();
         for (flag, value) in loss_flags.iter().filter(|(_, value)| !value.is_null()) {
             flags[flag] = value.clone();
         }
+        let folds = plan.folds.then_some(plan.seed);
         let mut first_weights = options.network.first_weights();
         if let Some((_, before)) = &self.resumed {
             let or_weights = if data.weights_name.is_some() || before.has_row_weights {
@@ -129,7 +185,7 @@ impl Origin {
                 ""
             };
             ensure!(
-                before.data_checksum == data.checksum,
+                (before.data_checksum, before.folds) == (data.checksum, folds),
                 "cannot resume: the checkpoint was trained on other rows; give the same --data, \
                  {or_weights}--validation, --limit, --seed and reading flags, or start from it \
                  with --init"
@@ -162,32 +218,18 @@ impl Origin {
             given_recipe,
             first_weights,
             has_row_weights: data.weights_name.is_some(),
+            auto: self.auto,
+            folds,
         };
         let mut notes = data.recipe.to_notes();
         notes.insert(RUN_NOTE.to_owned(), serde_json::to_string(&note)?);
         Ok(notes)
     }
 
-    /// The network to train, and the state to go on from.
-    pub fn build(
-        self,
-        options: &Options,
-        recipe: &Recipe,
-        stream: &Stream,
-    ) -> Result<(Mlp, Option<TrainingState>)> {
-        let (network, inputs, outputs) = (&options.network, recipe.inputs(), recipe.outputs());
-        let Some(model) = self.model else {
-            return Ok((network.build(inputs, outputs, options.learning.seed, stream)?, None));
-        };
-        network.check_against(&model)?;
-        let (takes, gives) = (model.inputs(), model.outputs());
-        ensure!(
-            (takes, gives) == (inputs, outputs),
-            "the saved model has {} and {}, but the data needs {inputs} and {outputs}",
-            counted(takes, "input"),
-            counted(gives, "output")
-        );
-        Ok((network.build_saved(model, stream)?, self.resumed.map(|(state, _)| state)))
+    /// Any saved model as the flags change it, and any state to go on from.
+    pub fn into_saved(self, options: &Options) -> Result<(Option<Model>, Option<TrainingState>)> {
+        let model = self.model.map(|model| options.network.change_saved(model)).transpose()?;
+        Ok((model, self.resumed.map(|(state, _)| state)))
     }
 }
 

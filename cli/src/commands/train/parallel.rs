@@ -5,7 +5,7 @@ use warpmill::parallel::{Shares, Transport, Warning, World};
 use warpmill::train::Session;
 use warpmill::{Device, Trainer};
 
-use crate::console::{Usage, notice};
+use crate::console::{Usage, note, notice};
 use crate::devices::{Choice, DeviceOptions};
 use crate::ranks;
 
@@ -63,6 +63,16 @@ impl ParallelOptions {
     }
 }
 
+/// Refuses to divide the batches of several `members`, whose exchanges would have to take turns.
+pub fn check_members(members: usize, devices: &[Device]) -> Result<()> {
+    if members > 1 && (devices.len() > 1 || ranks::world().is_some_and(|it| it.size() > 1)) {
+        bail!(Usage(format!(
+            "an ensemble of {members} trains on one device; use one, or give `--ensemble 1`"
+        )));
+    }
+    Ok(())
+}
+
 /// The ranks of a machine take its cards, or those of `--gpu`, in turn.
 fn open_for_rank(options: &DeviceOptions, world: &World) -> Result<Device> {
     let driver = options.driver()?;
@@ -85,7 +95,7 @@ pub fn describe(session: &Session, devices: &[Device]) {
     let rows: Vec<_> = session.shares().iter().map(usize::to_string).collect();
     let members = if ranks::world().is_some() { "ranks" } else { "devices" };
     let (count, rows) = (rows.len(), rows.join(" + "));
-    notice!("{count} {members} take {rows} rows of a batch; transport: {transport}");
+    note!("{count} {members} take {rows} rows of a batch; transport: {transport}");
     for warning in session.warnings() {
         notice!("warning: {warning}{}", remedy(warning, devices).unwrap_or_default());
     }

@@ -6,6 +6,8 @@ use anyhow::Result;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use warpmill::train::{Epoch, Metrics};
 use warpmill::{Device, Mlp};
+use warpmill_data::internal::{counted, listed, printable};
+use warpmill_data::{Plan, Recipe};
 
 use super::network;
 use super::options::Options;
@@ -13,6 +15,24 @@ use crate::console::{say, six_digits};
 use crate::plot::{LinePlot, Scale};
 
 pub const PLOTS: [&str; 2] = ["loss.png", "accuracy.png"];
+
+const MOST_COLUMN_LINES: usize = 10;
+/// The columns that one of those lines names.
+const MOST_NAMES: usize = 4;
+
+/// What is shown before the table.
+pub struct Header<'a> {
+    pub options: &'a Options,
+    pub devices: &'a [Device],
+    pub plan: &'a Plan,
+    /// The first member's network.
+    pub mlp: &'a Mlp,
+    /// Whether that came from a file, and not from the plan.
+    pub is_saved: bool,
+    /// The preprocessing, if `--auto` is to show it.
+    pub auto: Option<&'a Recipe>,
+    pub loss: &'a [String],
+}
 
 /// The figures that `epoch` has, by name, but for its number.
 fn figures(epoch: &Epoch) -> impl Iterator<Item = (&'static str, f64)> {
@@ -26,18 +46,59 @@ fn figures(epoch: &Epoch) -> impl Iterator<Item = (&'static str, f64)> {
     figures.into_iter().filter_map(|(name, value)| Some((name, value?)))
 }
 
-pub fn print_header(
-    options: &Options,
-    devices: &[Device],
-    mlp: &Mlp,
-    loss: &[String],
-) -> Result<()> {
+/// Prints the devices and the settings: for `--auto` all that it chose, else Chainer's lines.
+pub fn print_header(header: &Header) -> Result<()> {
+    let Header { options, devices, plan, .. } = header;
     let number = |device: &Device| device.ordinal().map_or("-1".to_owned(), |n| n.to_string());
     say!("GPU: {}", devices.iter().map(number).collect::<Vec<_>>().join(","))?;
     say!("# device: {}", devices.iter().map(Device::to_string).collect::<Vec<_>>().join(", "))?;
     if devices.iter().any(Device::is_simulated) {
         say!("# simulated: the times below are the simulator's, not a GPU's")?;
     }
+    let described = plan.describe();
+    if let Some(recipe) = header.auto {
+        print_columns(recipe)?;
+    }
+    match header.auto.is_some() && !header.is_saved {
+        true => say!("# network: {}", described[0].1)?,
+        false => print_layers(header.mlp)?,
+    }
+    if let Some(choice) = options.network.first_weights() {
+        say!("# first weights: {choice}")?;
+    }
+    header.loss.iter().try_for_each(|line| say!("# {line}"))?;
+    let is_shown = |name| header.auto.is_some() || name == "ensemble" && plan.members > 1;
+    for (name, words) in described.into_iter().skip(1).filter(|(name, _)| is_shown(*name)) {
+        say!("# {name}: {words}")?;
+    }
+    if header.auto.is_some() {
+        return say!("");
+    }
+    say!("# Minibatch-size: {}", plan.batch)?;
+    say!("# epoch: {}\n", plan.epochs)
+}
+
+/// A line for each thing that is done with columns, as far as they fit a screen.
+fn print_columns(recipe: &Recipe) -> Result<()> {
+    let mut groups: Vec<(String, Vec<String>)> = Vec::new();
+    let mut others = 0;
+    for (name, words) in recipe.describe() {
+        match groups.iter().position(|(known, _)| *known == words) {
+            Some(group) => groups[group].1.push(name),
+            None if groups.len() < MOST_COLUMN_LINES => groups.push((words, vec![name])),
+            None => others += 1,
+        }
+    }
+    for (words, names) in groups {
+        say!("# {}: {}", printable(&listed(&names, MOST_NAMES)), printable(&words))?;
+    }
+    match others {
+        0 => Ok(()),
+        _ => say!("# and {}, which `warpmill inspect` shows", counted(others, "more column")),
+    }
+}
+
+fn print_layers(mlp: &Mlp) -> Result<()> {
     let widths = network::hidden_widths(mlp.layers());
     match &widths[..] {
         [first, second] if first == second => say!("# unit: {first}")?,
@@ -46,15 +107,7 @@ pub fn print_header(
             say!("# hidden: {}", widths.iter().map(usize::to_string).collect::<Vec<_>>().join(","))?
         }
     }
-    if let Some(extensions) = network::extensions(mlp.nodes()) {
-        say!("# with: {extensions}")?;
-    }
-    if let Some(choice) = options.network.first_weights() {
-        say!("# first weights: {choice}")?;
-    }
-    loss.iter().try_for_each(|line| say!("# {line}"))?;
-    say!("# Minibatch-size: {}", options.learning.batchsize)?;
-    say!("# epoch: {}\n", options.epoch)
+    network::extensions(mlp.nodes()).map_or(Ok(()), |extensions| say!("# with: {extensions}"))
 }
 
 /// Prints the row of `epoch`, under the columns' names if it `is_first`.

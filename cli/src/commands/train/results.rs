@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use warpmill::store::{Notes, PARTIAL_SUFFIX, replace_file};
-use warpmill::train::{Profile, Session, TrainingState};
-use warpmill_data::ScalingChoice;
+use warpmill::train::{Profile, TrainingState};
+use warpmill_data::{Run, ScalingChoice};
 
 use super::budget::Budget;
 use super::divergence::{blown_up_loss, is_sound};
 use super::options::Options;
 use super::report::{self, PLOTS};
 use super::writer::{Job, LOG, Output, Writer, Written};
-use crate::console::{notice, six_digits};
+use crate::console::{note, six_digits};
 use crate::model::{self, CHECKPOINT};
 
 const PROFILE: &str = "profile.json";
@@ -48,15 +48,15 @@ pub struct Results {
     saved_epochs: usize,
     scaling: ScalingChoice,
     /// With no validation, only the next epoch shows whether a checkpoint is good. These are the
-    /// latest one until then, and the last that was.
+    /// latest one until then, and the last that was, with its number of epochs.
     unconfirmed: Option<TrainingState>,
-    confirmed: Option<TrainingState>,
+    confirmed: Option<(TrainingState, usize)>,
     _lock: Option<File>,
 }
 
 impl Results {
     /// Takes over the folder. The results of another run move to a folder inside it.
-    pub fn open(options: &Options, notes: Notes, session: &Session) -> Result<Self> {
+    pub fn open(options: &Options, notes: Notes, run: &Run) -> Result<Self> {
         let folder = options.folder();
         let cannot = || format!("cannot write to the folder {}", folder.display());
         fs::create_dir_all(&folder).with_context(cannot)?;
@@ -71,8 +71,8 @@ impl Results {
         if !folder.join(LOG).exists() {
             replace_file(&folder.join(LOG), &[report::log_json(&[])?.as_bytes()])?;
         }
-        let weights =
-            session.model().parameters().iter().map(|it| it.shape().iter().product::<usize>());
+        let parameters = run.sessions().iter().flat_map(|session| session.model().parameters());
+        let weights = parameters.map(|it| it.shape().iter().product::<usize>());
         let weights_cost =
             Duration::from_secs_f64(SECONDS_PER_WEIGHT * weights.sum::<usize>() as f64);
         Ok(Self {
@@ -84,7 +84,7 @@ impl Results {
             log: Budget::new(LOG_SHARE, FILE_COST),
             plots: (!options.noplot).then(|| Budget::new(PLOTS_SHARE, PLOTS_COST)),
             copy_time: Duration::ZERO,
-            saved_epochs: session.history().len(),
+            saved_epochs: run.history().len(),
             scaling: options.scaling,
             unconfirmed: None,
             confirmed: None,
@@ -97,13 +97,13 @@ impl Results {
     /// On the way, no good checkpoint is replaced by one whose loss has blown up.
     ///
     /// Only a checkpoint that must be written waits for the earlier writes.
-    pub fn record(&mut self, session: &mut Session, is_last: bool) -> Result<()> {
+    pub fn record(&mut self, run: &mut Run, is_last: bool) -> Result<()> {
         let is_demanded =
-            is_last || self.frequency.is_some_and(|n| session.history().len().is_multiple_of(n));
-        self.collect(session, is_demanded)?;
-        let (history, warning) = (session.history(), self.blow_up_warning(session));
+            is_last || self.frequency.is_some_and(|n| run.history().len().is_multiple_of(n));
+        self.collect(run, is_demanded)?;
+        let (history, warning) = (run.history(), self.blow_up_warning(run));
         if self.unconfirmed.is_some() && is_sound(history, self.saved_epochs, self.scaling) {
-            self.confirmed = self.unconfirmed.take();
+            self.confirmed = self.unconfirmed.take().map(|state| (state, self.saved_epochs));
         }
         let has_validation = history.last().is_some_and(|epoch| epoch.validation.is_some());
         let Some(writer) = self.writer.as_mut().filter(|writer| writer.is_idle()) else {
@@ -112,69 +112,69 @@ impl Results {
         let elapsed = self.began.elapsed();
         let is_due = self.saved_epochs == 0 || self.checkpoints.allows_write(elapsed);
         let is_wanted = is_demanded || self.frequency.is_none() && is_due;
-        let has_blown_up =
-            |epochs| blown_up_loss(&session.history()[..epochs], self.scaling).is_some();
+        let has_blown_up = |epochs| blown_up_loss(&run.history()[..epochs], self.scaling).is_some();
         let is_worse = self.saved_epochs > 0
-            && has_blown_up(session.history().len())
+            && has_blown_up(run.history().len())
             && !has_blown_up(self.saved_epochs);
         if is_last || is_wanted && !is_worse {
             let began = Instant::now();
-            let state = session.state()?;
+            let state = run.state()?;
             self.unconfirmed = (!has_validation && !is_last).then(|| state.clone());
             writer.queue(Job::Checkpoint(Box::new(state), warning));
-            self.saved_epochs = session.history().len();
+            self.saved_epochs = run.history().len();
             self.copy_time = began.elapsed();
-            session.record_saving("copy state", began, self.copy_time);
+            run.record_saving("copy state", began, self.copy_time);
         }
         if is_last {
             return Ok(());
         }
         if is_demanded || self.log.allows_write(elapsed) {
-            writer.queue(Job::Log(session.history().to_vec()));
+            writer.queue(Job::Log(run.history().to_vec()));
         }
         if self.plots.as_ref().is_some_and(|plots| plots.allows_write(elapsed)) {
-            writer.queue(Job::Plots(session.history().to_vec()));
+            writer.queue(Job::Plots(run.history().to_vec()));
         }
         Ok(())
     }
 
     /// Writes the whole log, the last checkpoint's model and the final plots, and waits for them.
-    pub fn finish(&mut self, session: &mut Session, has_diverged: bool) -> Result<()> {
+    pub fn finish(&mut self, run: &mut Run, has_diverged: bool) -> Result<()> {
         if has_diverged
-            && !is_sound(session.history(), self.saved_epochs, self.scaling)
-            && let (Some(writer), Some(state)) = (&mut self.writer, self.confirmed.take())
+            && !is_sound(run.history(), self.saved_epochs, self.scaling)
+            && let (Some(writer), Some((state, epochs))) = (&mut self.writer, self.confirmed.take())
         {
-            self.saved_epochs = state.history().len();
+            self.saved_epochs = epochs;
             writer.queue(Job::Checkpoint(Box::new(state), None));
         }
-        let (epoch, saved) = (session.history().len() + 1, self.saved_epochs);
+        let (epoch, saved) = (run.history().len() + 1, self.saved_epochs);
         let warning =
             format!("the run diverged in epoch {epoch}, and its model is from epoch {saved}");
         if let Some(writer) = &mut self.writer {
-            writer.queue(Job::Log(session.history().to_vec()));
+            writer.queue(Job::Log(run.history().to_vec()));
             writer.queue(Job::Model(has_diverged.then_some(warning)));
             if self.plots.is_some() {
-                writer.queue(Job::Plots(session.history().to_vec()));
+                writer.queue(Job::Plots(run.history().to_vec()));
             }
         }
-        self.collect(session, true)
+        self.collect(run, true)
     }
 
     /// What to know about the run's model, if that is the latest and its loss has blown up.
-    pub fn blow_up_warning(&self, session: &Session) -> Option<String> {
-        let (history, epoch) = (session.history(), session.history().len());
-        let is_latest = session.best_epoch().is_none_or(|best| best == epoch);
+    pub fn blow_up_warning(&self, run: &Run) -> Option<String> {
+        let (history, epoch) = (run.history(), run.history().len());
+        let is_latest =
+            run.sessions().iter().any(|it| it.best_epoch().is_none_or(|it| it == epoch));
         let loss = six_digits(blown_up_loss(history, self.scaling).filter(|_| is_latest)?);
         Some(format!("the run diverged, as its loss was {loss} in epoch {epoch}"))
     }
 
     /// What is left to go on from after a failure, if anything is.
-    pub fn checkpoint_advice(&self, session: &Session, has_diverged: bool) -> Option<String> {
+    pub fn checkpoint_advice(&self, run: &Run, has_diverged: bool) -> Option<String> {
         let (path, epochs) = (self.folder.join(CHECKPOINT), self.saved_epochs);
         let (exists, path) = (path.exists(), path.display());
         exists.then(|| match has_diverged {
             false => format!("The last good checkpoint is {path}"),
-            true if is_sound(session.history(), epochs, self.scaling) => {
+            true if is_sound(run.history(), epochs, self.scaling) => {
                 format!("The last good checkpoint is {path}, from epoch {epochs}")
             }
             true => format!("The weights in {path} may have begun to diverge too, so start afresh"),
@@ -187,10 +187,10 @@ impl Results {
     }
 
     /// Charges the finished writes to their budgets and to the profile.
-    fn collect(&mut self, session: &mut Session, waits: bool) -> Result<()> {
+    fn collect(&mut self, run: &mut Run, waits: bool) -> Result<()> {
         let Some(mut writer) = self.writer.take() else { return Ok(()) };
         while let Some(Written { output, began, length }) = writer.next_written(waits)? {
-            session.record_saving(output.name(), began, length);
+            run.record_saving(output.name(), began, length);
             match (output, &mut self.plots) {
                 (Output::Checkpoint, _) => self.checkpoints.spend(self.copy_time + length),
                 (Output::Log, _) => self.log.spend(length),
@@ -238,6 +238,6 @@ fn move_previous_results(folder: &Path) -> Result<()> {
     let place = places.find(|place| !place.exists()).context("it is full")?;
     fs::create_dir(&place)?;
     old.iter().try_for_each(|name| fs::rename(folder.join(name), place.join(name)))?;
-    notice!("kept the results of an earlier run in {}", place.display());
+    note!("kept the results of an earlier run in {}", place.display());
     Ok(())
 }
