@@ -112,7 +112,7 @@ fn wrong_usage_is_one_line_and_status_2() {
         ("--activation step", "leaky-relu"),
         ("--task regress --loss bce", "disagree"),
         ("--gpu -1 --threads 100000", "--threads"),
-        ("--epochs 2", "--epoch"),
+        ("--epoc 2", "--epoch"),
     ];
     for (flags, words) in cases {
         let run = sandbox.refuse(&format!("train {flags}"), 2, words);
