@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use warpmill::{Activation, Device, Loss, Precision};
-use warpmill_data::{Missing, ScalingChoice, Task};
+use warpmill_data::{DateOrder, Missing, ScalingChoice, Task};
 
 use crate::console::notice;
 
@@ -43,17 +43,29 @@ pub fn loss() -> impl TypedValueParser<Value = Loss> {
 
 pub fn missing() -> impl TypedValueParser<Value = Missing> {
     described(&[
+        (Missing::Auto, "auto", "As error; but --auto and its models take a gap as an input"),
         (Missing::Error, "error", "Stop, and name its line and column"),
         (Missing::Fill, "fill", "Use the training rows' mean; drop the row if it is the label"),
         (Missing::Drop, "drop", "Leave the row out"),
     ])
 }
 
+pub fn date_order() -> impl TypedValueParser<Value = DateOrder> {
+    described(&[
+        (DateOrder::DayFirst, "dmy", "Day, month, year"),
+        (DateOrder::MonthFirst, "mdy", "Month, day, year"),
+        (DateOrder::YearFirst, "ymd", "Year, month, day"),
+    ])
+}
+
 pub fn scaling() -> impl TypedValueParser<Value = ScalingChoice> {
-    let auto = "Standardize tables, divide bytes by 255, and leave small numbers in arrays alone";
+    let auto = "Standardize tables, divide bytes by 255, and leave small numbers in arrays alone; \
+                with --auto, robust for all but bytes";
+    let robust = "Centre on the median, divide by the interquartile range, and clip smoothly";
     described(&[
         (ScalingChoice::Auto, "auto", auto),
         (ScalingChoice::Standard, "standard", "Standardize every column"),
+        (ScalingChoice::Robust, "robust", robust),
         (ScalingChoice::None, "none", "Use the numbers as they are"),
     ])
 }

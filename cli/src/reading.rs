@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use warpmill_data::{Input, Message, Missing, ReadOptions, Setting};
+use warpmill_data::{DateOrder, Input, Message, Missing, ReadOptions, Setting};
 
 use crate::console::{is_quiet, notice};
 use crate::{flags, mnist};
@@ -21,7 +21,7 @@ pub struct ReadFlags {
     #[arg(long, value_name = "PATH")]
     labels: Option<PathBuf>,
     /// What to do about a missing or unreadable value
-    #[arg(long, default_value = "error", value_parser = flags::missing())]
+    #[arg(long, default_value = "auto", value_parser = flags::missing())]
     missing: Missing,
     /// Columns to leave out
     #[arg(long, value_name = "COLUMNS", allow_negative_numbers = true)]
@@ -29,6 +29,9 @@ pub struct ReadFlags {
     /// Columns to take as text, even where they look like numbers
     #[arg(long, value_name = "COLUMNS", allow_negative_numbers = true)]
     categorical: Vec<String>,
+    /// Columns that --auto is to use, even where they look like ids
+    #[arg(long, value_name = "COLUMNS", allow_negative_numbers = true)]
+    include: Vec<String>,
     /// Whether a table has a row of column names [default: found out]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
@@ -39,6 +42,9 @@ pub struct ReadFlags {
     /// A table's decimal mark [default: found out]
     #[arg(long, value_name = "point|comma", value_parser = parse_decimal_mark)]
     decimal: Option<char>,
+    /// How --auto and its models read dates like 01/02/03 [default: found out]
+    #[arg(long, value_name = "ORDER", value_parser = flags::date_order())]
+    date_order: Option<DateOrder>,
 }
 
 impl ReadFlags {
@@ -48,6 +54,7 @@ impl ReadFlags {
         (options.ignore, options.categorical) = (self.ignore.clone(), self.categorical.clone());
         (options.missing, options.header) = (self.missing, self.header);
         (options.delimiter, options.decimal) = (self.delimiter, self.decimal);
+        (options.include, options.date_order) = (self.include.clone(), self.date_order);
         options
     }
 }
@@ -91,12 +98,15 @@ fn flag(setting: Setting) -> String {
         Setting::Activation => "--activation",
         Setting::Categorical => "--categorical",
         Setting::Classes => "--classes",
+        Setting::Classify => "`--task classify`",
+        Setting::DateOrder => "`--date-order dmy`, `mdy` or `ymd`",
         Setting::Decimal => "`--decimal point` or `--decimal comma`",
         Setting::Delimiter => "--delimiter",
         Setting::DropMissing => "`--missing drop`",
         Setting::FillMissing => "`--missing fill`",
         Setting::Header => "`--header yes`",
         Setting::Ignore => "--ignore",
+        Setting::Include => "--include",
         Setting::Keep => "--keep",
         Setting::Label => "--label",
         Setting::Labels => "--labels",

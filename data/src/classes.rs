@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use crate::counts::sign_of_quantity;
 use crate::frame::Places;
 use crate::labels::{LabelKind, Labels};
 use crate::names::meaning;
@@ -17,6 +18,7 @@ const DIGITS: usize = 10;
 pub fn classes_of(
     labels: &Labels,
     places: &Places,
+    name: &str,
     options: &TrainingOptions,
     notes: &mut Vec<Message>,
 ) -> Result<Option<Vec<String>>> {
@@ -64,6 +66,17 @@ pub fn classes_of(
             return Ok(None);
         }
         if values.len() > 2 && options.model_outputs.is_none() {
+            // `007` is a code.
+            let may_be_count =
+                options.auto && keys.iter().all(|&key| !is_padded(&labels.spell(key)));
+            if let Some(sign) =
+                may_be_count.then(|| sign_of_quantity(&labels.values, name)).flatten()
+            {
+                let note =
+                    note!("the labels are whole numbers, and were taken for a quantity: {sign}");
+                notes.push(note.advise("for classes, use {}", &[Setting::Classify]));
+                return Ok(None);
+            }
             let note = note!("the labels are whole numbers, and were taken for classes");
             notes.push(note.advise("for a count or a quantity, use {}", &[Setting::Regress]));
         }
@@ -78,6 +91,10 @@ pub fn classes_of(
         notes.push(warning!("the labels \"{one}\" and \"{other}\" are taken to be two classes"));
     }
     Ok(Some(names))
+}
+
+fn is_padded(number: &str) -> bool {
+    matches!(number.as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
 pub fn numbered(count: usize) -> Vec<String> {

@@ -23,6 +23,7 @@ pub enum Topic {
     Comment,
     Respelling,
     Percentages,
+    NewGap,
     OtherScale,
     FarOutside,
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Message;
+use crate::dates::Times;
 use crate::labels::Labels;
-use crate::message::Place;
+use crate::message::{ColumnName, Place};
 use crate::weights::RowWeights;
 
 /// The rows of one file, or a batch of them. NaN stands for a missing value.
@@ -18,6 +19,7 @@ pub struct Frame {
     pub cells: Cells,
     /// What was taken off each column, so that `f32` keeps the digits that vary. May be empty.
     pub origins: Vec<f64>,
+    pub times: Times,
     pub is_array: bool,
     /// Present for a table that a new model is to learn.
     pub schema: Option<Schema>,
@@ -61,6 +63,22 @@ pub struct Schema {
     /// The inputs and labels whose numbers were percentages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub percentages: Vec<String>,
+    /// The columns that were left out as ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<String>,
+}
+
+impl Schema {
+    /// How messages refer to the input at `column`.
+    pub fn column_name(&self, column: usize) -> ColumnName {
+        self.name_of(&self.inputs[column])
+    }
+
+    /// How they refer to the column with this `name`.
+    pub fn name_of(&self, name: &str) -> ColumnName {
+        let index = name.parse().ok().filter(|_| !self.has_header);
+        index.map_or_else(|| ColumnName::Named(name.to_owned()), ColumnName::Index)
+    }
 }
 
 impl Places {
@@ -82,6 +100,7 @@ impl Frame {
             width,
             cells: Cells::Floats(Vec::new()),
             origins: Vec::new(),
+            times: Times::default(),
             is_array: false,
             schema: None,
             labels: None,
@@ -113,6 +132,35 @@ impl Frame {
         self.weights.as_ref().is_none_or(|weights| weights.values[row] > 0.0)
     }
 
+    /// The rows that count in training.
+    pub fn weighted_rows(&self) -> impl Iterator<Item = usize> {
+        (0..self.rows).filter(|&row| self.has_weight(row))
+    }
+
+    /// Takes out each column of a table that `is_id`.
+    pub fn remove_ids(&mut self, is_id: &[bool]) {
+        fn keep_others<T>(matrix: &mut Vec<T>, is_id: &[bool]) {
+            let mut is_id = is_id.iter().cycle();
+            matrix.retain(|_| is_id.next() == Some(&false));
+        }
+        let new_place = |column: usize| is_id[..column].iter().filter(|&&is_id| !is_id).count();
+        match &mut self.cells {
+            Cells::Bytes(cells) => keep_others(cells, is_id),
+            Cells::Floats(cells) => keep_others(cells, is_id),
+        }
+        keep_others(&mut self.origins, is_id);
+        self.width = new_place(self.width);
+        self.times.columns.iter_mut().for_each(|column| *column = new_place(*column));
+        if let Some(schema) = &mut self.schema {
+            let ids = schema.inputs.iter().zip(is_id).filter(|(_, is_id)| **is_id);
+            schema.ids = ids.map(|(name, _)| name.clone()).collect();
+            keep_others(&mut schema.inputs, is_id);
+            let texts = std::mem::take(&mut schema.categories).into_iter();
+            let texts = texts.filter(|&(column, _)| !is_id[column]);
+            schema.categories = texts.map(|(column, texts)| (new_place(column), texts)).collect();
+        }
+    }
+
     /// Keeps the first `rows` rows.
     pub fn truncate(&mut self, rows: usize) {
         fn cut<T>(values: &mut Vec<T>, count: usize) {
@@ -124,6 +172,7 @@ impl Frame {
             Cells::Bytes(cells) => cut(cells, self.rows * self.width),
             Cells::Floats(cells) => cut(cells, self.rows * self.width),
         }
+        cut(&mut self.times.values, self.rows * self.times.columns.len());
         if let Some(labels) = &mut self.labels {
             cut(&mut labels.values, self.rows * labels.width);
         }
@@ -153,9 +202,11 @@ impl Frame {
             column: weights.column.clone(),
         });
         let places = Places { numbers: move_rows(&mut self.places.numbers, chosen), ..self.places };
+        let values = move_rows(&mut self.times.values, chosen);
+        let times = Times { columns: self.times.columns.clone(), values };
         let (origins, is_array) = (self.origins.clone(), self.is_array);
         let empty = Self::new(&self.name, self.width, places.kind);
-        Self { rows, cells, origins, is_array, labels, weights, places, ..empty }
+        Self { rows, cells, origins, times, is_array, labels, weights, places, ..empty }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::findings::{Findings, Topic};
 use crate::message::{ColumnName, Place};
 use crate::text::{counted, shortened};
 use crate::weights::WEIGHT_RULE;
-use crate::{Message, Missing, Result};
+use crate::{DateOrder, Message, Missing, Recipe, Result, Setting};
 
 /// The most columns that a note lists.
 const MOST_COLUMNS: usize = 8;
@@ -24,6 +24,36 @@ pub enum Gap {
     TooLarge,
     /// A text that was not in the training data.
     Unknown,
+    NotADate,
+    /// Like `01/02/2024`, in a column whose order is not known.
+    AmbiguousDate,
+    /// A date that does not fit its column's order.
+    OtherOrder(DateOrder),
+}
+
+/// What is done about a gap.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GapRule {
+    Refuse,
+    Fill,
+    Drop,
+    /// The recipe tells the model of it. What can be read in two ways is still refused.
+    Mark,
+}
+
+impl GapRule {
+    /// The rule for a model that `recipe` was learnt for or, with none, one that may be `auto`.
+    pub fn of(missing: Missing, recipe: Option<&Recipe>, auto: bool) -> Self {
+        match (missing, recipe) {
+            (Missing::Auto, None) if auto => Self::Mark,
+            (Missing::Auto, Some(recipe)) if recipe.auto => {
+                if recipe.scaling.transforms().is_empty() { Self::Fill } else { Self::Mark }
+            }
+            (Missing::Auto | Missing::Error, _) => Self::Refuse,
+            (Missing::Fill, _) => Self::Fill,
+            (Missing::Drop, _) => Self::Drop,
+        }
+    }
 }
 
 /// What a column is read as.
@@ -47,19 +77,21 @@ pub struct Cell<'a> {
 }
 
 pub struct Gaps {
-    missing: Missing,
+    pub rule: GapRule,
     needs_labels: bool,
     pub findings: Findings,
     /// By column, the cells that were filled in, and those whose row was dropped.
     filled: BTreeMap<usize, (ColumnName, usize)>,
     dropped: BTreeMap<usize, (ColumnName, usize)>,
     pub dropped_rows: usize,
+    /// The first column of labels in which a gap dropped a row.
+    label: Option<usize>,
 }
 
 impl Gaps {
-    pub fn new(missing: Missing, needs_labels: bool) -> Self {
+    pub fn new(rule: GapRule, needs_labels: bool) -> Self {
         let (findings, filled, dropped) = Default::default();
-        Self { missing, needs_labels, findings, filled, dropped, dropped_rows: 0 }
+        Self { rule, needs_labels, findings, filled, dropped, dropped_rows: 0, label: None }
     }
 
     /// Deals with the `gap` in `cell`, and says whether its row can stay.
@@ -73,8 +105,11 @@ impl Gaps {
         let is_refused = match (gap, cell.role) {
             (Gap::TooMany(_), _) => true,
             (Gap::Unknown, _) => false,
-            (_, Role::Weight) => gap != Gap::Missing || self.missing != Missing::Drop,
-            _ => self.missing == Missing::Error,
+            (_, Role::Weight) => gap != Gap::Missing || self.rule != GapRule::Drop,
+            (Gap::Ambiguous | Gap::AmbiguousDate | Gap::OtherOrder(_), _) => {
+                matches!(self.rule, GapRule::Refuse | GapRule::Mark)
+            }
+            _ => self.rule == GapRule::Refuse,
         };
         let located = |message: Message| message.at(cell.place).in_column((cell.name)());
         if is_refused {
@@ -85,13 +120,23 @@ impl Gaps {
             let warning = || warning!("{}, so it is treated as missing", cell.explain(gap));
             self.findings.add(topic, cell.column, || located(warning()));
         }
-        if gap == Gap::Unknown {
+        if gap == Gap::Unknown || self.rule == GapRule::Mark && cell.role == Role::Input {
             return true;
         }
-        let is_filled = self.missing == Missing::Fill && cell.role == Role::Input;
+        if cell.role == Role::Label {
+            self.label.get_or_insert(cell.column);
+        }
+        let is_filled = self.rule == GapRule::Fill && cell.role == Role::Input;
         let counts = if is_filled { &mut self.filled } else { &mut self.dropped };
         counts.entry(cell.column).or_insert_with(|| ((cell.name)(), 0)).1 += 1;
         is_filled
+    }
+
+    /// The problem of a file whose rows were all dropped, if that is for lack of labels.
+    pub fn no_labels(&self) -> Option<Message> {
+        let (name, _) = self.dropped.get(&self.label?).filter(|it| it.1 >= self.dropped_rows)?;
+        let problem = problem!(Labels, "no row has a label, so there is nothing to learn");
+        Some(problem.in_column(name.clone()).advise("is {} right?", &[Setting::Label]))
     }
 
     /// What the user should know, unless a cell or a row was refused.
@@ -126,6 +171,11 @@ impl Cell<'_> {
             Gap::Ambiguous => format!("\"{text}\" is ambiguous"),
             Gap::TooLarge => format!("{text} is too large for an f32"),
             Gap::Unknown => format!("\"{text}\" was not in the training data"),
+            Gap::NotADate => format!("\"{text}\" is not a date"),
+            Gap::AmbiguousDate => format!("\"{text}\" has its day or its month first"),
+            Gap::OtherOrder(order) => {
+                format!("\"{text}\" does not fit the column's order, {}", order.words())
+            }
         }
     }
 
@@ -137,6 +187,9 @@ impl Cell<'_> {
             }
             (Gap::Ambiguous, ..) => {
                 problem.advise("give the file's decimal mark with {}", &[Decimal])
+            }
+            (Gap::AmbiguousDate | Gap::OtherOrder(_), ..) => {
+                problem.advise("write it as 2024-01-31, or give {}", &[Setting::DateOrder])
             }
             (Gap::Missing, Role::Weight, _) => {
                 problem!(Value, "the weight is missing; {WEIGHT_RULE}")

@@ -34,6 +34,8 @@ mod error;
 
 mod array;
 mod classes;
+mod counts;
+mod dates;
 mod findings;
 mod format;
 mod frame;
@@ -60,12 +62,15 @@ mod table;
 mod tests;
 mod text;
 mod training;
+mod transform;
 mod weights;
 
 pub use error::{Error, ErrorKind, Result};
 pub use locate::Input;
 pub use message::{Message, Setting};
-pub use options::{Missing, ReadOptions, ScalingChoice, Task, TrainingOptions, Validation};
+pub use options::{
+    DateOrder, Missing, ReadOptions, ScalingChoice, Task, TrainingOptions, Validation,
+};
 pub use outputs::OutputKind;
 pub use plan::{ClassWeights, OptimizerKind, Plan, RateFactors, ScheduleKind};
 pub use predictor::{Prediction, Predictions, Predictor, Report, Value};

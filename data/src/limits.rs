@@ -22,6 +22,10 @@ pub const RANGED_COLUMNS: usize = 500_000;
 pub const CLASSES: usize = 100_000;
 /// The different values of one text column.
 pub const CATEGORIES: usize = 1_000;
+/// The same with `auto`, as far as an `f32` counts.
+pub const AUTO_CATEGORIES: usize = 1 << 24;
+/// Those of them that an embedding keeps apart.
+pub const EMBEDDED_VALUES: usize = 100_000;
 /// How many times a file may have been gzipped.
 pub const GZIP_LAYERS: usize = 4;
 

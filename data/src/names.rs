@@ -70,6 +70,17 @@ pub fn folded(name: &str) -> String {
     name.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect()
 }
 
+/// The words of a column's `name`, in lower case: `customerID` and `customer_id` have the same.
+pub fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for letter in name.chars() {
+        spaced.extend((previous.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.push(if letter.is_alphanumeric() { letter } else { ' ' });
+        previous = letter;
+    }
+    spaced.split_whitespace().map(folded).collect()
+}
+
 /// What the spellings of one value have in common: [`folded`], and one notation for a number.
 pub fn meaning(text: &str) -> String {
     let text = folded(text);

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use warpmill::Loss;
 
 use crate::{Input, Recipe};
@@ -21,6 +22,8 @@ pub struct ReadOptions {
     pub ignore: Vec<String>,
     /// Columns to take as text, even where they look like numbers.
     pub categorical: Vec<String>,
+    /// Columns to use with [`TrainingOptions::auto`], even where they look like ids.
+    pub include: Vec<String>,
     /// Columns whose text goes with each prediction, such as ids.
     pub keep: Vec<String>,
     /// Whether a table has a row of column names.
@@ -29,16 +32,34 @@ pub struct ReadOptions {
     pub delimiter: Option<u8>,
     /// A table's decimal mark: `'.'` or `','`.
     pub decimal: Option<char>,
+    /// How to read dates like `01/02/03`. By default each column shows it, or did in training.
+    pub date_order: Option<DateOrder>,
+}
+
+/// The order of the numbers in a date. A year of four digits may always come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// Day, month, year.
+    DayFirst,
+    /// Month, day, year.
+    MonthFirst,
+    /// Year, month, day.
+    YearFirst,
 }
 
 /// What is done about a value that is missing or cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Missing {
-    /// It is an error.
+    /// It is an error, except with [`TrainingOptions::auto`] and for the models that makes. They
+    /// take a gap as an input, and drop a row that lacks its label.
     #[default]
+    Auto,
+    /// It is an error.
     Error,
-    /// It becomes the training rows' mean. A row that lacks its label is dropped.
+    /// It becomes the training rows' mean or median. A row that lacks its label is dropped.
     Fill,
     /// Its row is left out.
     Drop,
@@ -100,13 +121,17 @@ pub enum Task {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ScalingChoice {
-    /// Standardize tables, divide bytes by 255, and leave small numbers in arrays alone.
+    /// Standardize tables, divide bytes by 255, and leave small numbers in arrays alone. With
+    /// [`TrainingOptions::auto`], all but bytes are scaled as by [`Self::Robust`].
     #[default]
     Auto,
     /// Standardize every column.
     Standard,
     /// Use the numbers as they are.
     None,
+    /// Centre every column on its median, divide it by its interquartile range, and clip it
+    /// smoothly to ±3. Regression targets are standardized.
+    Robust,
 }
 
 impl TrainingOptions {

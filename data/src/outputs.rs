@@ -63,7 +63,7 @@ impl Outputs {
                 (false, true) => Self::Flags(names),
                 (false, false) => Self::unscaled(names),
             }
-        } else if let Some(classes) = classes_of(labels, places, options, notes)? {
+        } else if let Some(classes) = classes_of(labels, places, &names[0], options, notes)? {
             let count = classes.len();
             ensure!(
                 count > 1,

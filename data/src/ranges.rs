@@ -11,6 +11,7 @@ use crate::findings::{Findings, Topic};
 use crate::frame::{Cells, Frame};
 use crate::scaling::{Scaling, Standard};
 use crate::text::number;
+use crate::transform::Transform;
 use crate::{Recipe, limits};
 
 /// A value is far outside the training range when it is this many widths of the range away.
@@ -43,6 +44,15 @@ impl Ranges {
         };
         let (mut ranges, earlier) = (Self::default(), &recipe.ranges);
         for (column, (mut range, has_gap)) in extremes.into_iter().enumerate() {
+            // These say themselves what they know.
+            if let Some(value) = match recipe.scaling.transforms().get(column) {
+                Some(Transform::OneHot(_) | Transform::Embedding(_)) => Some(NO_TEXT),
+                Some(constant @ Transform::Constant(_)) => Some(constant.standard().mean),
+                _ => None,
+            } {
+                ranges.columns.push([value; 2]);
+                continue;
+            }
             let values = recipe.categories(column);
             let filling = values.map_or(recipe.scaling.standard(column).mean, |_| NO_TEXT);
             let before = earlier.columns.get(column);
@@ -53,7 +63,7 @@ impl Ranges {
                 range = [range[0].min(value), range[1].max(value)];
             }
             match values {
-                None if is_rounding(range, || has_few_values(frame, column)) => {
+                None if is_rounding(range, || are_few(values_of(frame, column))) => {
                     range = [before.unwrap_or(&range)[0]; 2];
                 }
                 None => {}
@@ -121,6 +131,12 @@ pub fn find_far_values(frame: &Frame, recipe: &Recipe, findings: &mut Findings) 
             let [least, most] = ranges[column].map(number);
             let value = number(frame.value(row, column));
             let warning = match ranges[column] {
+                _ if recipe.date_order(column).is_some() => {
+                    warning!("the date is far outside the training range")
+                }
+                _ if recipe.scaling.transforms().get(column).is_some_and(Transform::is_empty) => {
+                    warning!("{value} has no effect, as no training row had a value here")
+                }
                 _ if recipe.ranges.is_empty() => {
                     warning!("{value} is far outside the training range")
                 }
@@ -205,9 +221,15 @@ fn is_rounding([least, most]: [f64; 2], has_few_values: impl FnOnce() -> bool) -
     width <= f64_error * size || (is_f32_error || size <= f64_error) && has_few_values()
 }
 
-fn has_few_values(frame: &Frame, column: usize) -> bool {
+/// Whether `values` differ only by rounding errors, if at all.
+pub fn is_constant(values: &[f64]) -> bool {
+    let range = values.iter().map(|&x| [x; 2]).reduce(|[a, b], [x, _]| [a.min(x), b.max(x)]);
+    range.is_none_or(|range| is_rounding(range, || are_few(values.iter().copied())))
+}
+
+fn are_few(mut values: impl Iterator<Item = f64>) -> bool {
     let mut different = Vec::new();
-    values_of(frame, column).all(|value| {
+    values.all(|value| {
         if !different.contains(&value) {
             different.push(value);
         }
@@ -216,6 +238,5 @@ fn has_few_values(frame: &Frame, column: usize) -> bool {
 }
 
 fn values_of(frame: &Frame, column: usize) -> impl Iterator<Item = f64> {
-    let rows = (0..frame.rows).filter(|&row| frame.has_weight(row));
-    rows.map(move |row| frame.value(row, column)).filter(|value| !value.is_nan())
+    frame.weighted_rows().map(move |row| frame.value(row, column)).filter(|value| !value.is_nan())
 }

@@ -2,10 +2,11 @@
 
 use crate::format::Format;
 use crate::frame::Frame;
+use crate::gaps::GapRule;
 use crate::locate::Files;
 use crate::recipe::REVISION;
 use crate::weights::WeightSource;
-use crate::{ReadOptions, Recipe, Result, Task, array, table};
+use crate::{ReadOptions, Recipe, Result, Task, array, limits, table};
 
 /// Why a file is read.
 #[derive(Clone, Copy)]
@@ -28,6 +29,8 @@ pub struct Reading<'a> {
     pub weights: Option<WeightSource>,
     /// Which [rules](REVISION) to read by.
     pub revision: u32,
+    /// Whether a new model takes a table as it comes.
+    pub auto: bool,
 }
 
 /// Takes the rows as they are read, so that they need not all be in memory.
@@ -39,7 +42,8 @@ pub struct Batches<'a> {
 
 impl<'a> Reading<'a> {
     pub fn new(options: &'a ReadOptions, purpose: Purpose<'a>) -> Self {
-        let mut reading = Self { options, purpose, task: None, weights: None, revision: REVISION };
+        let (task, weights) = (None, None);
+        let mut reading = Self { options, purpose, task, weights, revision: REVISION, auto: false };
         reading.revision = reading.recipe().map_or(REVISION, |recipe| recipe.revision);
         reading
     }
@@ -49,6 +53,15 @@ impl<'a> Reading<'a> {
             Purpose::NewModel => None,
             Purpose::Learning(recipe) | Purpose::Prediction(recipe) => Some(recipe),
         }
+    }
+
+    pub fn gap_rule(&self) -> GapRule {
+        GapRule::of(self.options.missing, self.recipe(), self.auto)
+    }
+
+    /// The different values that a new model's text column may have.
+    pub fn most_texts(&self) -> usize {
+        if self.auto { limits::AUTO_CATEGORIES } else { limits::CATEGORIES }
     }
 
     pub fn predicts(&self) -> bool {

@@ -4,13 +4,15 @@ use serde::{Deserialize, Serialize};
 use warpmill::store::{Model, Notes, PREPROCESSING_NOTE};
 use warpmill::{Encoding, Features, Loss, Targets};
 
+use crate::dates::Times;
 use crate::frame::{Cells, Frame, Schema};
 use crate::message::ColumnName;
 use crate::outputs::{OutputKind, Outputs};
 use crate::ranges::Ranges;
 use crate::scaling::{Scaling, Standard};
 use crate::text::counted;
-use crate::{Result, limits};
+use crate::transform::{self, Transform};
+use crate::{DateOrder, Result, limits};
 
 /// Raised when the same clean file would give a network other numbers than before. At 0, that of
 /// release 0.1.0, arrays were rounded to `f32` first, percentages were text, and no ranges were kept.
@@ -30,6 +32,14 @@ pub struct Recipe {
     pub(crate) ranges: Ranges,
     #[serde(default)]
     pub(crate) revision: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) auto: bool,
+}
+
+/// What can be read of a recipe from any release.
+#[derive(Deserialize)]
+struct Revision {
+    revision: u32,
 }
 
 impl Recipe {
@@ -56,29 +66,37 @@ impl Recipe {
 
     /// The number of the network's inputs.
     pub fn inputs(&self) -> usize {
-        self.spans().map(|span| span.unwrap_or(1)).sum()
+        match &self.scaling {
+            Scaling::Columns(transforms) => transform::width(transforms),
+            _ => self.spans().map(|span| span.unwrap_or(1)).sum(),
+        }
     }
 
     /// Whether it was learnt with [`TrainingOptions::auto`](crate::TrainingOptions::auto).
     pub fn is_auto(&self) -> bool {
-        false
+        self.auto
     }
 
     /// What the network must begin with. They cover all its inputs, unless there are none.
     pub fn encodings(&self) -> Vec<Encoding> {
-        Vec::new()
+        transform::encodings(self.scaling.transforms())
     }
 
-    /// The name of each column that it reads, and in words what is done with it.
+    /// The name of each column that it reads, and in words what is done with it. Those that were
+    /// left out as ids come last.
     pub fn describe(&self) -> Vec<(String, String)> {
         let describe = |column| {
             let name = self.columns().get(column).cloned().unwrap_or_else(|| format!("{column}"));
-            match self.categories(column) {
-                Some(values) => (name, format!("one-hot, {}", counted(values.len(), "value"))),
-                None => (name, format!("number, {}", self.scaling)),
-            }
+            let words = match (self.scaling.transforms().get(column), self.categories(column)) {
+                (Some(transform), _) => transform.to_string(),
+                (_, Some(values)) => format!("text, one-hot, {}", counted(values.len(), "value")),
+                _ => format!("number, {}", self.scaling),
+            };
+            (name, words)
         };
-        (0..self.columns).map(describe).collect()
+        let ids = self.schema.iter().flat_map(|schema| &schema.ids);
+        let ids = ids.map(|name| (name.clone(), "left out as an id, and not needed".to_owned()));
+        (0..self.columns).map(describe).chain(ids).collect()
     }
 
     /// The number of the network's outputs.
@@ -116,20 +134,30 @@ impl Recipe {
     /// One that reads `columns` numbers as they are.
     pub(crate) fn plain(columns: usize, outputs: Outputs) -> Self {
         let (scaling, ranges) = (Scaling::None, Ranges::default());
-        Self { columns, scaling, schema: None, outputs, ranges, revision: REVISION }
+        Self { columns, scaling, schema: None, outputs, ranges, revision: REVISION, auto: false }
     }
 
     /// Checked so that using it cannot go wrong.
     pub(crate) fn from_json(json: &str) -> Result<Self> {
         let damaged = |why| problem!(Damaged, "the model's preprocessing is damaged: {why}");
-        let recipe: Self =
-            serde_json::from_str(json).map_err(|error| damaged(error.to_string()))?;
+        let recipe = serde_json::from_str::<Self>(json);
+        let revision = match &recipe {
+            Ok(recipe) => recipe.revision,
+            Err(_) => serde_json::from_str(json).map_or(0, |it: Revision| it.revision),
+        };
         ensure!(
-            recipe.revision <= REVISION,
+            revision <= REVISION,
             Unsupported,
             "the model's preprocessing is from a newer warpmill; use that one"
         );
+        let recipe = recipe.map_err(|error| damaged(error.to_string()))?;
+        let fits_column = |(column, transform): (usize, &Transform)| {
+            transform.fits(recipe.categories(column).map(<[String]>::len))
+        };
         let scales_fit = match &recipe.scaling {
+            Scaling::Columns(transforms) => {
+                transforms.len() == recipe.columns && transforms.iter().enumerate().all(fits_column)
+            }
             Scaling::Standard(standards) => standards.len() == recipe.columns,
             _ => true,
         };
@@ -154,12 +182,13 @@ impl Recipe {
         self.schema.as_ref()?.categories.get(&column).map(Vec::as_slice)
     }
 
+    /// If `column` has dates, their order as far as training showed it.
+    pub(crate) fn date_order(&self, column: usize) -> Option<Option<DateOrder>> {
+        Some(self.scaling.transforms().get(column)?.as_date()?.order)
+    }
+
     pub(crate) fn column_name(&self, column: usize) -> ColumnName {
-        match &self.schema {
-            Some(schema) if schema.has_header => ColumnName::Named(schema.inputs[column].clone()),
-            Some(schema) => ColumnName::Index(schema.inputs[column].parse().unwrap_or(column)),
-            None => ColumnName::Index(column),
-        }
+        self.schema.as_ref().map_or(ColumnName::Index(column), |it| it.column_name(column))
     }
 
     /// Each column's mean in training, or 0 if it is not standardized.
@@ -182,6 +211,9 @@ impl Recipe {
     /// The network's inputs for the rows of `frame`, made in the memory of its cells.
     pub(crate) fn features(&self, frame: &mut Frame) -> Result<Features> {
         self.check(frame)?;
+        if let Scaling::Columns(transforms) = &self.scaling {
+            return transform::apply(transforms, frame).map(Features::Floats);
+        }
         let factor = if self.scaling == Scaling::Bytes { BYTE_SCALE } else { 1.0 };
         let constants: Vec<(usize, f64)> = self.ranges.constants(self).collect();
         let can_stay_bytes = !matches!(self.scaling, Scaling::Standard(_))
@@ -233,7 +265,7 @@ impl Recipe {
         let (columns, takes) = (counted(frame.width, "column"), self.columns);
         ensure!(frame.width == takes, Mismatch, "it has {columns}, but the model takes {takes}");
         ensure!(
-            !(frame.is_array && self.has_text()),
+            !(frame.is_array && (self.has_text() || !Times::of(self).columns.is_empty())),
             Mismatch,
             "it is an array, but the model takes text columns"
         );

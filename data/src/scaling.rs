@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ScalingChoice;
 use crate::frame::{Cells, Frame};
+use crate::transform::{self, Transform};
 
 /// An array with nothing larger than this was scaled by whoever made it.
 const ALREADY_SCALED: f32 = 16.0;
@@ -18,6 +19,8 @@ pub enum Scaling {
     Bytes,
     /// One for each column.
     Standard(Vec<Standard>),
+    /// One for each column, of any type. A release that lacks them refuses the name.
+    Columns(Vec<Transform>),
 }
 
 /// Takes a column to a mean of 0 and a standard deviation of 1.
@@ -87,8 +90,14 @@ impl Scaling {
     pub fn standard(&self, column: usize) -> Standard {
         match self {
             Self::Standard(standards) => standards[column],
+            Self::Columns(transforms) => transforms[column].standard(),
             _ => Standard::IDENTITY,
         }
+    }
+
+    /// Empty, unless there is one for each column.
+    pub fn transforms(&self) -> &[Transform] {
+        if let Self::Columns(transforms) = self { transforms } else { &[] }
     }
 
     /// What the training rows were and what `frame` has, if the two seem to be scaled differently.
@@ -109,6 +118,7 @@ impl fmt::Display for Scaling {
             Self::None => "used as they are",
             Self::Bytes => "divided by 255",
             Self::Standard(_) => "standardized",
+            Self::Columns(transforms) => transform::scaling_words(transforms),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::frame::Frame;
 use crate::text::{counted, listed, shortened};
-use crate::{Message, OutputKind, Recipe};
+use crate::{Message, OutputKind, Recipe, transform};
 
 /// The most names that a note lists.
 const MOST_LISTED: usize = 10;
@@ -34,6 +34,10 @@ pub fn of(
     };
     let (features, scaled) = (counted(recipe.inputs(), "feature"), &recipe.scaling);
     let mut notes = vec![note!("read {rows}, {features} ({scaled}), {outputs}")];
+    if !recipe.scaling.transforms().is_empty() {
+        notes.extend(transform::notes(recipe));
+        return notes;
+    }
     let Some(schema) = &recipe.schema else { return notes };
     if !schema.categories.is_empty() {
         let describe = |(&column, values): (&usize, &Vec<String>)| {

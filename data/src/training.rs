@@ -5,7 +5,7 @@ use warpmill::{Dataset, Features, Targets};
 use warpmill_formulas::random::Sequence;
 
 use crate::findings::Findings;
-use crate::frame::Frame;
+use crate::frame::{Cells, Frame};
 use crate::labels::NO_CLASS;
 use crate::locate::Files;
 use crate::outputs::Outputs;
@@ -13,6 +13,7 @@ use crate::ranges::{Ranges, find_far_values};
 use crate::reading::{Purpose, Reading};
 use crate::scaling::{Scaling, Standard};
 use crate::text::shortened;
+use crate::transform::{Learner, find_new_gaps};
 use crate::weights::WeightSource;
 use crate::{
     Error, Input, Message, OutputKind, ReadOptions, Recipe, Result, ScalingChoice, Setting,
@@ -46,16 +47,20 @@ impl TrainingData {
     /// Reads `input`, and learns a recipe from its training rows alone.
     pub fn load(input: Input, read: &ReadOptions, mut options: TrainingOptions) -> Result<Self> {
         let Input { main, held_out } = input;
+        let resumed = options.resumed_recipe.as_ref().filter(|_| options.model_recipe.is_none());
+        options.auto |= resumed.is_some_and(Recipe::is_auto);
         let (validation_files, share) =
             validation_source(options.validation.take(), held_out, options.auto)?;
         let (given, limit) = (options.model_recipe.take(), options.limit.unwrap_or(usize::MAX));
         let mut reading =
             Reading::new(read, given.as_ref().map_or(Purpose::NewModel, Purpose::Learning));
+        reading.auto = options.auto && given.is_none();
         reading.task = options.implied_task();
         reading.weights = options.row_weights.clone().map(WeightSource::Given);
         reading.revision =
             options.resumed_recipe.as_ref().map_or(reading.revision, |it| it.revision);
         let mut training = reading.read(&main.with_labels(read)?, None)?;
+        let learner = Learner::new(&mut training, &reading)?;
         let mut notes = std::mem::take(&mut training.notes);
 
         // Classes come from the whole file, so that the limit and the seed do not change them.
@@ -69,7 +74,19 @@ impl TrainingData {
         };
         let mut validation = hold_out(&mut training, share, options.seed);
         training.truncate(limit);
-        let recipe = learn(&mut training, outputs, given.clone(), &options, reading.revision);
+        let recipe = match given.clone() {
+            Some(recipe) => with_wider_ranges(recipe, &training),
+            None => {
+                let scaling = match has_transforms(&training, &options) {
+                    true => {
+                        let (held_out, choice) = (validation.as_mut(), options.scaling);
+                        Scaling::Columns(learner.learn(&mut training, held_out, choice, &mut notes))
+                    }
+                    false => Scaling::learn(&training, options.scaling),
+                };
+                learn(&mut training, scaling, outputs, &options, reading.revision)
+            }
+        };
 
         if let Some(files) = validation_files {
             let column = training.weights.as_ref().and_then(|weights| weights.column.clone());
@@ -151,27 +168,39 @@ fn choose_outputs(
     Ok(outputs)
 }
 
-/// The recipe for the `training` rows. One that was `given` only gains their ranges.
+/// Whether each column gets a transform of its own. An image's bytes stay bytes.
+fn has_transforms(frame: &Frame, options: &TrainingOptions) -> bool {
+    match (options.scaling, &frame.cells) {
+        (ScalingChoice::Robust, _) => true,
+        (ScalingChoice::Auto | ScalingChoice::None, Cells::Bytes(_)) => false,
+        _ => options.auto,
+    }
+}
+
+/// All that a recipe learns from further `training` rows.
+fn with_wider_ranges(mut recipe: Recipe, training: &Frame) -> Recipe {
+    if !recipe.ranges.is_empty() {
+        recipe.ranges = Ranges::learn(training, &recipe);
+    }
+    recipe
+}
+
+/// The recipe for the `training` rows.
 fn learn(
     training: &mut Frame,
+    scaling: Scaling,
     mut outputs: Outputs,
-    given: Option<Recipe>,
     options: &TrainingOptions,
     revision: u32,
 ) -> Recipe {
-    if let Some(mut recipe) = given {
-        if !recipe.ranges.is_empty() {
-            recipe.ranges = Ranges::learn(training, &recipe);
-        }
-        return recipe;
-    }
     if let Some(labels) =
         training.labels.as_ref().filter(|_| options.scaling != ScalingChoice::None)
     {
         outputs.standardize(labels);
     }
-    let (scaling, schema) = (Scaling::learn(training, options.scaling), training.schema.take());
-    let mut recipe = Recipe { scaling, schema, revision, ..Recipe::plain(training.width, outputs) };
+    let (schema, auto) = (training.schema.take(), options.auto);
+    let mut recipe =
+        Recipe { scaling, schema, revision, auto, ..Recipe::plain(training.width, outputs) };
     // A model from elsewhere has learnt from rows that are not known here.
     if revision > 0 && options.model_outputs.is_none() {
         recipe.ranges = Ranges::learn(training, &recipe);
@@ -190,6 +219,7 @@ fn learn(
 fn notes_on_later_file(frame: &Frame, recipe: &Recipe) -> Result<Vec<Message>> {
     recipe.check(frame).map_err(|error| error.in_file(&frame.name))?;
     let mut findings = Findings::default();
+    find_new_gaps(frame, recipe, &mut findings);
     find_far_values(frame, recipe, &mut findings);
     let notes = summary::other_scale(recipe, frame).into_iter().chain(findings.finish()?);
     Ok(notes.map(|note| note.in_file(&frame.name)).collect())

@@ -43,7 +43,7 @@ pub fn read(
         _ => None,
     };
     let inputs: Vec<usize> = (0..array.width).filter(|at| !own_labels.contains(at)).collect();
-    let mut gaps = Gaps::new(reading.options.missing, !reading.predicts());
+    let mut gaps = Gaps::new(reading.gap_rule(), !reading.predicts());
     let batch = batches.as_ref().filter(|_| !array.fortran_order).map_or(rows, |it| it.rows);
     let mut first = 0;
     loop {
@@ -61,7 +61,11 @@ pub fn read(
         if end == rows {
             array.finish()?;
             notes.extend(gaps.finish()?);
-            ensure!(frame.rows > 0 || reading.predicts(), Value, "every row has a missing value");
+            ensure!(
+                frame.rows > 0 || reading.predicts(),
+                gaps.no_labels()
+                    .unwrap_or_else(|| problem!(Value, "every row has a missing value"))
+            );
             return Ok(Frame { notes, ..frame });
         }
         if let Some(batches) = batches.as_mut().filter(|_| !gaps.findings.has_problems()) {
@@ -79,6 +83,8 @@ fn refuse_options_for_tables(reading: &Reading) -> Result<()> {
         &[Setting::Keep]
     } else if is_first && !options.ignore.is_empty() {
         &[Setting::Ignore]
+    } else if is_first && !options.include.is_empty() {
+        &[Setting::Include]
     } else if is_first && !options.categorical.is_empty() {
         &[Setting::Categorical]
     } else {

@@ -23,6 +23,7 @@ use crate::outputs::Outputs;
 use crate::ranges::find_far_values;
 use crate::table::KnownValues;
 use crate::text::{counted, printable};
+use crate::transform::find_new_gaps;
 use crate::{Message, Missing, Recipe, Result, Setting, Task};
 
 /// The key of a model's note that warns whoever uses it, such as that its run diverged.
@@ -135,6 +136,7 @@ impl Predictor {
         findings: &mut Findings,
     ) -> Result<Predictions> {
         recipe.check(frame)?;
+        find_new_gaps(frame, recipe, findings);
         find_far_values(frame, recipe, findings);
         let features = recipe.features(frame)?;
         let values = self.networks.predict(&recipe.outputs, &features, |row| {

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use super::{Predictions, Predictor};
 use crate::Result;
+use crate::dates::{self, Times};
 use crate::findings::Topic;
 use crate::frame::{Cells, Frame};
-use crate::gaps::{Cell, Gap, Gaps, Role};
+use crate::gaps::{Cell, Gap, GapRule, Gaps, Role};
 use crate::message::Place;
 use crate::table::{self, Notation};
 use crate::text::counted;
@@ -17,7 +18,7 @@ use crate::text::counted;
 pub enum Value<'a> {
     /// In the training data's own units. NaN is a missing value.
     Number(f64),
-    /// As a table would have it.
+    /// As a table would have it. So is a date.
     Text(&'a str),
     /// No value.
     Missing,
@@ -58,7 +59,9 @@ impl Predictor {
     ) -> Result<Predictions> {
         let mut frame = Frame::new("", fields.len(), Place::Row);
         frame.origins = self.recipe.means();
-        let (mut cells, mut gaps) = (Vec::new(), Gaps::new(self.missing, false));
+        frame.times = Times::of(&self.recipe);
+        let mut gaps = Gaps::new(GapRule::of(self.missing, Some(&self.recipe), false), false);
+        let (mut cells, mut values) = (Vec::new(), vec![0.0; fields.len()]);
         for (number, row) in rows.iter().map(AsRef::as_ref).enumerate() {
             let (place, mut stays) = (Place::Row(number as u64), true);
             if row.len() != width {
@@ -70,13 +73,16 @@ impl Predictor {
             for (column, &field) in fields.iter().enumerate() {
                 let value = self.read(row[field], column, place, &mut gaps);
                 stays &= value.is_some();
-                cells.push((value.unwrap_or(f64::NAN) - frame.origins[column]) as f32);
+                values[column] = value.unwrap_or(f64::NAN);
             }
             if stays {
+                cells.extend(
+                    values.iter().zip(&frame.origins).map(|(x, origin)| (x - origin) as f32),
+                );
+                frame.times.push(&values);
                 frame.rows += 1;
                 frame.places.push(number as u64);
             } else {
-                cells.truncate(frame.rows * frame.width);
                 frame.dropped.push(number);
                 gaps.dropped_rows += 1;
             }
@@ -90,9 +96,10 @@ impl Predictor {
 
     /// What a frame holds for `value`, or `None` if its row cannot stay.
     fn read(&self, value: Value, column: usize, place: Place, gaps: &mut Gaps) -> Option<f64> {
-        let known = self.texts.get(&column);
+        let (known, date) = (self.texts.get(&column), self.recipe.date_order(column));
+        let is_numeric = known.is_none() && date.is_none();
         let text: Cow<str> = match value {
-            Value::Number(number) if known.is_none() && table::fits(number) => return Some(number),
+            Value::Number(number) if is_numeric && table::fits(number) => return Some(number),
             Value::Number(number) if number.abs() < 1e20 => number.to_string().into(),
             Value::Number(number) => format!("{number:e}").into(),
             Value::Text(text) => table::text(text.as_bytes()),
@@ -100,9 +107,10 @@ impl Predictor {
         };
         let name = &|| self.recipe.column_name(column);
         let cell = Cell { text: &text, place, column, name, role: Role::Input, may_be_text: false };
-        let read: Result<f64, Gap> = match known {
-            Some(known) => known.code(cell, &mut gaps.findings),
-            None => Notation::POINT.number(&text),
+        let read: Result<f64, Gap> = match (known, date) {
+            (Some(known), _) => known.code(cell, &mut gaps.findings),
+            (_, Some(order)) => dates::seconds(&text, order),
+            _ => Notation::POINT.number(&text),
         };
         read.map_or_else(|gap| gaps.handle(gap, cell).then_some(f64::NAN), Some)
     }

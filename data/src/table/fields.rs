@@ -69,15 +69,17 @@ impl<'a> FieldReader<'a> {
         for (slot, &column) in selection.inputs.iter().enumerate() {
             let Some(column) = column else { continue };
             let values = match reading.recipe() {
+                Some(recipe) if let Some(order) = recipe.date_order(slot) => {
+                    Some(Values::dates(reading.options.date_order.or(order)))
+                }
                 Some(recipe) if reading.predicts() => {
                     KnownValues::of(recipe, slot).map(Values::known)
                 }
-                // Further training may well have the values that the first lacked.
-                Some(recipe) => recipe.categories(slot).map(KnownValues::new).map(Values::known),
+                Some(recipe) => KnownValues::for_training(recipe, slot).map(Values::known),
                 None => {
                     let schema = selection.schema.as_ref();
                     let is_text = schema.is_some_and(|it| it.categories.contains_key(&slot));
-                    is_text.then(|| new(column, limits::CATEGORIES))
+                    is_text.then(|| new(column, reading.most_texts()))
                 }
             };
             assign(column, slot, values);
@@ -103,7 +105,7 @@ impl<'a> FieldReader<'a> {
             row: vec![f64::NAN; inputs + labels + usize::from(selection.weights.is_some())],
             spelt_field: None,
             spelt_start: 0,
-            gaps: Gaps::new(reading.options.missing, !reading.predicts()),
+            gaps: Gaps::new(reading.gap_rule(), !reading.predicts()),
             full_line: 0,
             percentages: vec![Percentages::default(); layout.width],
             records: 0,

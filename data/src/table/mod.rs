@@ -15,11 +15,12 @@ mod values;
 
 use std::io::{Cursor, Read};
 
-pub use self::cell::{Notation, fits, text};
+pub use self::cell::{Notation, fits, is_missing, text};
 use self::layout::Layout;
 pub use self::matching::match_names;
 use self::records::Record;
 use self::rows::Rows;
+pub use self::selection::named_inputs;
 use self::selection::{ColumnSelection, LABEL_NAMES};
 pub use self::values::KnownValues;
 use crate::frame::Frame;

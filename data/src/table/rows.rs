@@ -9,14 +9,16 @@ use super::matching::INDEX_NAME;
 use super::records::{Record, RecordKind};
 use super::selection::ColumnSelection;
 use super::values::ValueSet;
+use crate::dates::Times;
 use crate::findings::Topic;
 use crate::frame::{Cells, Frame};
+use crate::gaps::GapRule;
 use crate::labels::{LabelKind, Labels, Spellings, is_plain};
 use crate::message::Place;
 use crate::reading::{Batches, Reading};
 use crate::text::{counted, shortened};
 use crate::weights::{RowWeights, WeightColumn, checked_weight};
-use crate::{Error, Message, Missing, Result, Setting, Task, limits};
+use crate::{Error, Message, Result, Setting, Task, limits};
 
 /// The rows so far.
 pub struct Rows<'a, 'b> {
@@ -61,6 +63,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         let mut frame = Frame::new(name, selection.inputs.len(), Place::Line);
         frame.origins =
             reading.recipe().map_or_else(|| typical_values(layout, &selection), |it| it.means());
+        frame.times = reading.recipe().map(Times::of).unwrap_or_default();
         let (cells, labels, weights, spellings) = Default::default();
         Self {
             layout,
@@ -111,7 +114,7 @@ impl<'a, 'b> Rows<'a, 'b> {
     /// Every record is to have a prediction or a gap for one, even a record with no value at all.
     fn add_empty(&mut self, line: u64) -> Result<()> {
         let record = Record::empty(self.layout.width, line);
-        if self.reading.options.missing != Missing::Error {
+        if self.fields.gaps.rule != GapRule::Refuse {
             return self.add_row(&record);
         }
         self.note(Topic::EmptyRow, line, || {
@@ -154,6 +157,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         limits::reserve(&mut self.cells, inputs.len())?;
         self.cells
             .extend(inputs.iter().zip(&self.frame.origins).map(|(x, origin)| (x - origin) as f32));
+        self.frame.times.push(inputs);
         self.labels.extend_from_slice(&labels[..self.selection.labels.len()]);
         self.weights.extend(weight);
         self.frame.places.push(record.line);
@@ -221,8 +225,10 @@ impl<'a, 'b> Rows<'a, 'b> {
     }
 
     fn take_frame(&mut self) -> Frame {
-        let Frame { name, width, origins, .. } = &self.frame;
-        let next = Frame { origins: origins.clone(), ..Frame::new(name, *width, Place::Line) };
+        let Frame { name, width, origins, times, .. } = &self.frame;
+        let times = Times { columns: times.columns.clone(), values: Vec::new() };
+        let next =
+            Frame { origins: origins.clone(), times, ..Frame::new(name, *width, Place::Line) };
         let (selection, columns) = (&self.selection, &self.layout.columns);
         let kind = match (selection.text_labels, self.reading.recipe()) {
             (false, _) => LabelKind::Numbers,
@@ -257,6 +263,9 @@ impl<'a, 'b> Rows<'a, 'b> {
         frame.notes = [self.layout.notes.clone(), self.selection.messages].concat();
         let mut problems = self.fields.gaps.findings.problems();
         let (mut totals, mut is_refused) = (self.totals_line, !problems.is_empty());
+        // Its first cell is no number, which would otherwise pass for a gap.
+        is_refused |= self.fields.gaps.rule == GapRule::Mark
+            && matches!(self.fields.roles[0], FieldRole::Number(_));
         for (field, role) in self.fields.roles.iter().enumerate() {
             let FieldRole::Text { slot, values } = *role else { continue };
             let ValueSet::New(values) = &mut self.fields.texts[values].set else { continue };
@@ -287,10 +296,12 @@ impl<'a, 'b> Rows<'a, 'b> {
         ensure!(self.has_records, Layout, "the table has a header but no rows");
         ensure!(
             frame.rows > 0 || self.reading.predicts(),
-            problem!(Value, "every row has a missing value").advise(
-                "fill them with {}, or name the column in {}",
-                &[Setting::FillMissing, Setting::Ignore]
-            )
+            self.fields.gaps.no_labels().unwrap_or_else(|| {
+                problem!(Value, "every row has a missing value").advise(
+                    "fill them with {}, or name the column in {}",
+                    &[Setting::FillMissing, Setting::Ignore],
+                )
+            })
         );
         if let Some(labels) = &mut frame.labels {
             self.spellings.attach_to(labels);

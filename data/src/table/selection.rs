@@ -41,6 +41,7 @@ impl ColumnSelection {
         let mut finder = ColumnFinder::new(layout, &names);
         let verbatim = finder.all(&options.categorical, &[Setting::Categorical]);
         let mut ignored = finder.all(&options.ignore, &[Setting::Ignore]);
+        finder.all(&options.include, &[Setting::Include]);
         // The rest of the file can be checked without these, but not without its labels.
         let mut messages = std::mem::take(&mut finder.problems);
         let weights = finder.weights(reading);
@@ -78,6 +79,7 @@ impl ColumnSelection {
             columns: names,
             categories: Default::default(),
             percentages: Vec::new(),
+            ids: Vec::new(),
         };
         let mut inputs = Vec::new();
         for (input, &at) in others.iter().enumerate() {
@@ -88,6 +90,8 @@ impl ColumnSelection {
                 schema.categories.insert(input, Vec::new());
             }
             let message = if is_declared { None } else { remark_on(column, is_text) };
+            // `auto` deals with dates and ids, once it has seen the whole column.
+            let message = message.filter(|it| !(reading.auto && it.is_warning()));
             inputs.push(message.as_ref().and_then(Message::kind).is_none().then_some(at));
             messages.extend(message.map(|it| it.in_column(layout.describe(column.field))));
         }
@@ -141,15 +145,12 @@ impl<'a> ColumnFinder<'a> {
 
     /// The columns in a `setting`'s `values`. Each is a name, an index, or several with commas.
     pub fn all(&mut self, values: &[String], setting: &'static [Setting; 1]) -> Vec<usize> {
-        let (names, mut columns) = (self.names, Vec::new());
-        for value in values {
-            let is_one = find(names, value).is_some();
-            for part in value.split(|letter| letter == ',' && !is_one).map(str::trim) {
-                match find(names, part).or_else(|| column_by_index(part, names.len())) {
-                    Some(column) if columns.contains(&column) => {}
-                    Some(column) => columns.push(column),
-                    None => self.problems.push(self.absent(part, setting)),
-                }
+        let mut columns = Vec::new();
+        for column in look_up(self.names, values) {
+            match column {
+                Ok(column) if columns.contains(&column) => {}
+                Ok(column) => columns.push(column),
+                Err(name) => self.problems.push(self.absent(name, setting)),
             }
         }
         columns
@@ -188,6 +189,24 @@ impl<'a> ColumnFinder<'a> {
             }
         }
     }
+}
+
+/// The place among `names` of each column in an option's `values`, or else what it is called there.
+fn look_up<'a>(
+    names: &'a [String],
+    values: &'a [String],
+) -> impl Iterator<Item = Result<usize, &'a str>> {
+    let parts = values.iter().flat_map(|value| {
+        let is_one = find(names, value).is_some();
+        value.split(move |letter| letter == ',' && !is_one).map(str::trim)
+    });
+    parts.map(|part| find(names, part).or_else(|| column_by_index(part, names.len())).ok_or(part))
+}
+
+/// The places among `schema`'s inputs of the columns in an option's `values`.
+pub fn named_inputs(schema: &Schema, values: &[String]) -> Vec<usize> {
+    let place = |column: usize| schema.inputs.iter().position(|it| *it == schema.columns[column]);
+    look_up(&schema.columns, values).flatten().filter_map(place).collect()
 }
 
 pub fn find(names: &[String], name: &str) -> Option<usize> {

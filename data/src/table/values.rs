@@ -8,7 +8,8 @@ use crate::gaps::{Cell, Gap};
 use crate::message::Place;
 use crate::names::{Categories, Names, meaning};
 use crate::text::shortened;
-use crate::{Message, Recipe};
+use crate::transform::Transform;
+use crate::{DateOrder, Message, Recipe, dates, limits};
 
 /// Comparing a cell with this many spellings is quicker than decoding and hashing it.
 const MOST_SPELLINGS: usize = 16;
@@ -23,6 +24,8 @@ pub struct Values {
 pub enum ValueSet {
     New(NewValues),
     Known(KnownValues),
+    /// A model reads it as dates, whose codes are their times.
+    Dates(Option<DateOrder>),
 }
 
 /// The values of a column that a model is yet to learn.
@@ -40,6 +43,16 @@ pub struct KnownValues {
     pub categories: Categories,
     /// Those that it has an input for, but never saw.
     unseen: Vec<usize>,
+    others: Others,
+}
+
+/// What a model does with a value that it does not know.
+#[derive(Clone, Copy, PartialEq)]
+enum Others {
+    AreMissing,
+    /// These two give it the code after the last.
+    HaveNoInput,
+    AreRare,
 }
 
 impl Values {
@@ -51,6 +64,10 @@ impl Values {
 
     pub fn known(values: KnownValues) -> Self {
         Self { set: ValueSet::Known(values), spellings: Vec::new() }
+    }
+
+    pub fn dates(order: Option<DateOrder>) -> Self {
+        Self { set: ValueSet::Dates(order), spellings: Vec::new() }
     }
 
     /// The code of the cell that `bytes` starts with, if it is a common one, and what follows.
@@ -70,9 +87,11 @@ impl Values {
         let (code, names) = match &mut self.set {
             ValueSet::New(values) => (values.code(cell)?, values.names.list()),
             ValueSet::Known(values) => (values.code(cell, findings)?, values.categories.list()),
+            ValueSet::Dates(order) => return dates::seconds(cell.text, *order),
         };
         // Other spellings of a known value are counted, so they do not take the fast path.
-        if self.spellings.len() < MOST_SPELLINGS && names[code as usize] == cell.text {
+        let is_exact = || names.get(code as usize).is_some_and(|name| name == cell.text);
+        if self.spellings.len() < MOST_SPELLINGS && is_exact() {
             self.spellings.push((spelling.into(), code));
         }
         Ok(code)
@@ -104,7 +123,7 @@ impl NewValues {
     pub fn near_duplicate(&self) -> Option<Message> {
         let mut seen = HashMap::new();
         let is_one_letter = |name: &str| name.chars().count() == 1 && !cell::is_number(name);
-        let names = self.names.list().iter().zip(&self.lines);
+        let names = self.names.list().iter().zip(&self.lines).take(limits::CLASSES);
         names.filter(|(name, _)| !is_one_letter(name)).find_map(|(name, line)| {
             let (name, first) = (shortened(name), shortened(seen.insert(meaning(name), name)?));
             Some(warning!("\"{name}\" is taken to differ from \"{first}\"").at(*line))
@@ -114,13 +133,23 @@ impl NewValues {
 
 impl KnownValues {
     pub fn new(list: &[String]) -> Self {
-        Self { categories: Categories::new(list), unseen: Vec::new() }
+        Self { categories: Categories::new(list), unseen: Vec::new(), others: Others::AreMissing }
+    }
+
+    /// Those of `column`, if it is text. Further training may have the values that the first lacked.
+    pub fn for_training(recipe: &Recipe, column: usize) -> Option<Self> {
+        let others = match recipe.scaling.transforms().get(column) {
+            None => Others::AreMissing,
+            Some(Transform::Embedding(_)) => Others::AreRare,
+            Some(_) => Others::HaveNoInput,
+        };
+        Some(Self { others, ..Self::new(recipe.categories(column)?) })
     }
 
     /// Those that `recipe`'s model can predict from, if `column` is text.
     pub fn of(recipe: &Recipe, column: usize) -> Option<Self> {
         let unseen = recipe.ranges.unseen.get(&column).cloned().unwrap_or_default();
-        Some(Self { unseen, ..Self::new(recipe.categories(column)?) })
+        Some(Self { unseen, ..Self::for_training(recipe, column)? })
     }
 
     /// The code of `cell`, which may be another spelling of a value.
@@ -130,8 +159,9 @@ impl KnownValues {
             return Err(Gap::Missing);
         }
         let code = exact.or_else(|| self.categories.find(cell.text));
-        let code =
-            code.filter(|code| self.unseen.binary_search(code).is_err()).ok_or(Gap::Unknown)?;
+        let Some(code) = code.filter(|code| self.unseen.binary_search(code).is_err()) else {
+            return self.other(cell, findings);
+        };
         if exact.is_none() {
             findings.add(Topic::Respelling, cell.column, || {
                 let (text, known) =
@@ -142,5 +172,24 @@ impl KnownValues {
             });
         }
         Ok(code as f64)
+    }
+
+    fn other(&self, cell: Cell, findings: &mut Findings) -> Result<f64, Gap> {
+        if self.others == Others::AreMissing {
+            return Err(Gap::Unknown);
+        }
+        findings.add(Topic::Input(Gap::Unknown), cell.column, || {
+            let text = shortened(cell.text);
+            let message = match self.others {
+                Others::AreRare => {
+                    note!(
+                        "\"{text}\" was rare or absent in training, so it is read as a rare value"
+                    )
+                }
+                _ => warning!("\"{text}\" was not in the training data, so it sets no input"),
+            };
+            message.at(cell.place).in_column((cell.name)())
+        });
+        Ok(self.categories.list().len() as f64)
     }
 }

@@ -1,8 +1,10 @@
 //! The readers and the predictor, on files that the tests write.
 
 mod arrays;
+mod auto;
 mod comments;
 mod damage;
+mod dates;
 mod ensembles;
 mod files;
 mod folders;
@@ -34,7 +36,9 @@ fn options(words: &str) -> ReadOptions {
             ("label", column) => options.label.push(column.into()),
             ("ignore", column) => options.ignore.push(column.into()),
             ("categorical", column) => options.categorical.push(column.into()),
+            ("include", column) => options.include.push(column.into()),
             ("keep", column) => options.keep.push(column.into()),
+            ("missing", "error") => options.missing = Missing::Error,
             ("missing", "fill") => options.missing = Missing::Fill,
             ("missing", "drop") => options.missing = Missing::Drop,
             ("header", answer) => options.header = Some(answer == "yes"),
