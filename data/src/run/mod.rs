@@ -46,7 +46,8 @@ impl Run {
     ///
     /// Gives `None` if the run [is finished](Self::is_finished), or if `on_step` breaks off before
     /// the end; another call goes on from there. `on_step` is called on this thread for each step of
-    /// each member, with their mean progress. The rest is as in [`Session::next_epoch`].
+    /// each member, with their mean progress. Members on other threads hear of a break a few steps
+    /// late, so they may still end the epoch. The rest is as in [`Session::next_epoch`].
     pub fn next_epoch(
         &mut self,
         on_step: impl FnMut(Progress) -> ControlFlow<()>,

@@ -121,14 +121,22 @@ impl Queue<'_> {
         thread::scope(|scope| {
             let (sender, steps) = mpsc::channel();
             let spawn = |sender: mpsc::Sender<_>| {
-                // Sending fails only if another thread could not start, which is reported below.
-                let work = move || self.work(|member, step| _ = sender.send((member, step)));
-                thread::Builder::new().spawn_scoped(scope, work)
+                thread::Builder::new().spawn_scoped(scope, move || {
+                    // A thread waits until its first step has been reported, which drops `receipt`.
+                    // A short epoch could otherwise always end before a request to stop is seen.
+                    let (receipt, reported) = mpsc::channel::<()>();
+                    let mut receipt = Some(receipt);
+                    self.work(|member, progress| {
+                        // This fails only if another thread could not start, which is the error.
+                        _ = sender.send((member, progress, receipt.take()));
+                        _ = reported.recv();
+                    })
+                })
             };
             let workers = std::iter::repeat_n(sender, threads).map(spawn);
             let workers = workers.collect::<Result<Vec<_>, _>>();
             let workers = workers.map_err(|it| problem!(Backend, "cannot start a thread: {it}"))?;
-            steps.into_iter().for_each(|(member, progress)| report(member, progress));
+            steps.into_iter().for_each(|(member, progress, _receipt)| report(member, progress));
             let ended = workers.into_iter().map(|worker| worker.join());
             Ok(ended.flat_map(|it| it.unwrap_or_else(|it| std::panic::resume_unwind(it))).collect())
         })

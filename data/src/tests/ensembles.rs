@@ -76,6 +76,14 @@ fn a_run_that_is_broken_off_anywhere_resumes_to_the_same_bits() {
 }
 
 #[test]
+fn a_break_stops_even_epochs_that_are_one_launch() {
+    let data = table(60, auto());
+    let mut run = small(&data).start(&cpu(5), &data).unwrap();
+    assert_eq!(run.next_epoch(|_| Break(())).unwrap(), None);
+    assert!(run.sessions().iter().all(|session| session.history().is_empty()));
+}
+
+#[test]
 fn members_stop_early_by_themselves_and_the_history_is_their_mean() {
     let data = table(60, auto());
     let plan = Plan { epochs: 40, patience: Some(1), ..small(&data) };
