@@ -8,6 +8,7 @@ use crate::Message;
 use crate::dates::Times;
 use crate::labels::Labels;
 use crate::message::{ColumnName, Place};
+use crate::table::Unit;
 use crate::weights::RowWeights;
 
 /// The rows of one file, or a batch of them. NaN stands for a missing value.
@@ -63,6 +64,9 @@ pub struct Schema {
     /// The inputs and labels whose numbers were percentages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub percentages: Vec<String>,
+    /// The inputs and labels whose numbers have a unit, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub units: BTreeMap<String, Unit>,
     /// The columns that were left out as ids.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ids: Vec<String>,
@@ -72,6 +76,11 @@ impl Schema {
     /// How messages refer to the input at `column`.
     pub fn column_name(&self, column: usize) -> ColumnName {
         self.name_of(&self.inputs[column])
+    }
+
+    /// The unit of the input or label at `slot`, where the labels follow the inputs.
+    pub fn unit(&self, slot: usize) -> Option<&Unit> {
+        self.units.get(self.inputs.iter().chain(&self.labels).nth(slot)?)
     }
 
     /// How they refer to the column with this `name`.

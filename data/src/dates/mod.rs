@@ -11,6 +11,10 @@ use crate::{DateOrder, Recipe, table};
 /// The seconds of a day.
 pub const DAY: f64 = 86_400.0;
 
+pub fn is_date(text: &str) -> bool {
+    Written::parse(text).is_some()
+}
+
 /// The time that `text` stands for, in a column with this `order`, if that is known.
 pub fn seconds(text: &str, order: Option<DateOrder>) -> Result<f64, Gap> {
     match Written::parse(text) {

@@ -110,7 +110,10 @@ impl Predictor {
         let read: Result<f64, Gap> = match (known, date) {
             (Some(known), _) => known.code(cell, &mut gaps.findings),
             (_, Some(order)) => dates::seconds(&text, order),
-            _ => Notation::POINT.number(&text),
+            _ => match self.recipe.schema.as_ref().and_then(|schema| schema.unit(column)) {
+                Some(unit) => Notation::POINT.number(&unit.strip(&text)),
+                None => Notation::POINT.number(&text),
+            },
         };
         read.map_or_else(|gap| gaps.handle(gap, cell).then_some(f64::NAN), Some)
     }

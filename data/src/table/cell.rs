@@ -168,34 +168,6 @@ pub fn is_percentage(text: &str) -> bool {
     text.ends_with('%') && is_number(text)
 }
 
-/// Whether `text` starts with a date, like `2024-01-31`, `31.1.24` or `Jan 31, 2024`, or is a time.
-pub fn is_date(text: &str) -> bool {
-    const MONTHS: [&str; 12] =
-        ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-    let is_digits = |part: &str, lengths: &[usize]| {
-        lengths.contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit())
-    };
-    let is_day_or_month = |part: &str| is_digits(part, &[1, 2]);
-    let is_month = |part: &str| {
-        let start = part.get(..3).unwrap_or_default();
-        MONTHS.iter().any(|month| start.eq_ignore_ascii_case(month))
-    };
-    let parts = text.split(['-', '/', '.', ' ', ',', 'T']).filter(|part| !part.is_empty());
-    match *parts.take(3).collect::<Vec<_>>() {
-        [year, month, day] if is_digits(year, &[4]) => {
-            is_day_or_month(month) && is_day_or_month(day)
-        }
-        [one, other, year] => {
-            let parts = [one, other];
-            is_digits(year, &[2, 4])
-                && parts.iter().any(|part| is_day_or_month(part))
-                && parts.iter().all(|part| is_day_or_month(part) || is_month(part))
-        }
-        [time] => time.contains(':') && time.split(':').all(is_day_or_month),
-        _ => false,
-    }
-}
-
 /// Whether `text` is a number with a currency sign, brackets, or a unit after it.
 pub fn is_number_with_unit(text: &str) -> bool {
     let bare = text.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ']);

@@ -7,6 +7,7 @@ use super::layout::Layout;
 use super::percentages::Percentages;
 use super::records::Record;
 use super::selection::ColumnSelection;
+use super::units::Unit;
 use super::values::{KnownValues, ValueSet, Values};
 use crate::findings::Topic;
 use crate::frame::Schema;
@@ -39,6 +40,8 @@ pub struct FieldReader<'a> {
     reading: &'a Reading<'a>,
     pub roles: Vec<FieldRole>,
     pub texts: Vec<Values>,
+    /// That of each slot, unless none has one.
+    units: Vec<Option<Unit>>,
     inputs: usize,
     labels: usize,
     /// The latest record's slots. NaN where it has no value.
@@ -95,7 +98,12 @@ impl<'a> FieldReader<'a> {
         if let Some(column) = selection.weights {
             assign(column, inputs + labels, None);
         }
+        let schema = reading.recipe().map_or(&selection.schema, |recipe| &recipe.schema);
+        let with_units = schema.iter().filter(|schema| !schema.units.is_empty());
+        let units =
+            with_units.flat_map(|it| (0..inputs + labels).map(|slot| it.unit(slot).cloned()));
         Self {
+            units: units.collect(),
             layout,
             reading,
             roles,
@@ -211,7 +219,10 @@ impl<'a> FieldReader<'a> {
         let cell = Cell { text, place, column: field, name, role, may_be_text: false };
         let value = match values {
             Some(values) => self.texts[values].code(cell, spelling, &mut self.gaps.findings),
-            None => layout.notation.number(text),
+            None => match self.units.get(slot) {
+                Some(Some(unit)) => layout.notation.number(&unit.strip(text)),
+                _ => layout.notation.number(text),
+            },
         };
         self.percentages[field].add(text, value.is_ok(), place);
         self.row[slot] = value.unwrap_or(f64::NAN);

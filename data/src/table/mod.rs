@@ -11,6 +11,8 @@ mod records;
 mod rows;
 mod sample;
 mod selection;
+mod types;
+mod units;
 mod values;
 
 use std::io::{Cursor, Read};
@@ -22,6 +24,7 @@ use self::records::Record;
 use self::rows::Rows;
 pub use self::selection::named_inputs;
 use self::selection::{ColumnSelection, LABEL_NAMES};
+pub use self::units::Unit;
 pub use self::values::KnownValues;
 use crate::frame::Frame;
 use crate::limits::LINE_BYTES;

@@ -1,9 +1,7 @@
 //! Deciding what each column of a table is for.
 
-use std::collections::HashSet;
-
-use super::cell;
-use super::layout::{Column, Layout, MIN_SAMPLE};
+use super::layout::Layout;
+use super::types::{has_few_percentages, is_text, note_on_units, remark_on, unit_problem, units};
 use crate::frame::Schema;
 use crate::names::folded;
 use crate::options::column_by_index;
@@ -79,24 +77,33 @@ impl ColumnSelection {
             columns: names,
             categories: Default::default(),
             percentages: Vec::new(),
+            units: Default::default(),
             ids: Vec::new(),
         };
         let mut inputs = Vec::new();
+        if reading.auto {
+            let open = others.iter().chain(&labels).filter(|at| !verbatim.contains(at));
+            schema.units = units(open.map(|&at| &layout.columns[at]));
+            messages.extend(note_on_units(&schema));
+        }
         for (input, &at) in others.iter().enumerate() {
             let (column, is_declared) = (&layout.columns[at], verbatim.contains(&at));
+            if schema.units.contains_key(&column.name) {
+                inputs.push(Some(at));
+                continue;
+            }
             let was_text = reading.revision == 0 && has_few_percentages(column);
             let is_text = is_declared || was_text || is_text(column, 0.5);
             if is_text {
                 schema.categories.insert(input, Vec::new());
             }
-            let message = if is_declared { None } else { remark_on(column, is_text) };
-            // `auto` deals with dates and ids, once it has seen the whole column.
-            let message = message.filter(|it| !(reading.auto && it.is_warning()));
+            let message = if is_declared { None } else { remark_on(column, is_text, reading.auto) };
             inputs.push(message.as_ref().and_then(Message::kind).is_none().then_some(at));
             messages.extend(message.map(|it| it.in_column(layout.describe(column.field))));
         }
         let mut text_labels = false;
-        for &at in &labels {
+        for &at in labels.iter().filter(|&&at| !schema.units.contains_key(&layout.columns[at].name))
+        {
             let (column, is_declared) = (&layout.columns[at], verbatim.contains(&at));
             let problem = if reading.task == Some(Task::Regress) {
                 let problem = problem!(Labels, "it is text, which cannot be regressed")
@@ -230,65 +237,4 @@ pub fn refuse_weights_among(
     let column = layout.describe(layout.columns[at].field);
     let problem = problem!(Options, "{column} cannot be both the row weights and {role}");
     bail!(problem.advise("check {}", &[Setting::RowWeights]))
-}
-
-fn is_text(column: &Column, least_numbers: f64) -> bool {
-    column.share(cell::is_number) < least_numbers && !has_many_numbers(column)
-}
-
-/// Whether `column` is numeric, though mostly filled with some word for a missing value.
-fn has_many_numbers(column: &Column) -> bool {
-    let different: HashSet<&String> = column.sample.iter().collect();
-    let numbers = different.iter().filter(|text| cell::is_number(text)).count();
-    numbers > 10 * (different.len() - numbers)
-}
-
-fn has_percentages(column: &Column) -> bool {
-    !column.sample.is_empty() && column.share(cell::is_percentage) > 0.5
-}
-
-fn has_few_percentages(column: &Column) -> bool {
-    has_percentages(column) && has_few_values(column)
-}
-
-fn has_few_values(column: &Column) -> bool {
-    let different = column.different_values();
-    different <= MIN_SAMPLE && different * 2 <= column.sample.len()
-}
-
-/// What is wrong with an input, or worth knowing about it.
-///
-/// Row numbers, names and dates let a network memorize the rows. In a file that is sorted by class,
-/// a row number even gives away the labels of the rows that are held out.
-fn remark_on(column: &Column, is_text: bool) -> Option<Message> {
-    let sample = &column.sample;
-    let follows = |pair: &[String]| match (pair[0].parse::<u64>(), pair[1].parse::<u64>()) {
-        (Ok(one), Ok(next)) => next.checked_sub(one) == Some(1),
-        _ => false,
-    };
-    let sign = if !is_text && has_percentages(column) {
-        return Some(note!("its percentages are read as fractions, so 50% is 0.5"));
-    } else if !is_text {
-        let counts = sample.len() >= MIN_SAMPLE && sample.windows(2).all(follows);
-        counts.then_some("it counts the rows, like an id")?
-    } else if column.share(cell::is_date) > 0.5 {
-        "its dates or times are taken as unrelated texts, so no other one will be known"
-    } else if let Some(problem) = unit_problem(column) {
-        return Some(problem);
-    } else {
-        let different = column.different_values();
-        (different * 4 > sample.len() && different > MIN_SAMPLE)
-            .then_some("it has few values that recur, like names or ids")?
-    };
-    Some(warning!("{sign}").advise("{} leaves it out", &[Setting::Ignore]))
-}
-
-/// A column of prices or lengths would otherwise be one-hot encoded.
-fn unit_problem(column: &Column) -> Option<Message> {
-    let has_units = column.share(cell::is_number_with_unit) > 0.5 && !has_few_values(column);
-    let example = shortened(column.sample.iter().find(|text| has_units && !cell::is_number(text))?);
-    Some(problem!(Value, "it has numbers with a unit or sign, like \"{example}\"").advise(
-        "leave bare numbers, or name the column in {} or {}",
-        &[Setting::Categorical, Setting::Ignore],
-    ))
 }

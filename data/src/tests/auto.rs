@@ -220,6 +220,22 @@ fn ids_are_left_out_and_measurements_are_not() {
 }
 
 #[test]
+fn numbers_with_one_unit_are_numbers() {
+    let table = |row: &dyn Fn(usize) -> String| -> String {
+        (0..30).fold("fee,mass,price\n".into(), |all, at| all + &row(at * at % 31 + at) + "\n")
+    };
+    let data = load_auto(table(&|x| format!("-${x},{x}.5 kg,€{x}.25")), "");
+    assert_says(&data.notes, "with a unit: fee ($), mass (kg), price (€)");
+    assert_eq!(data.checksum, load_auto(table(&|x| format!("-{x},{x}.5,{x}.25")), "").checksum);
+    let predict = |row: [Value; 2]| predictor(&data).predict(&[row]).unwrap();
+    let [spelt, bare] = [["$-3".into(), "4kg".into()], [(-3.0).into(), 4.0.into()]].map(predict);
+    assert_eq!(spelt.get(0).unwrap().values(), bare.get(0).unwrap().values());
+    assert_says(predict(["$-3".into(), "4 lb".into()]).notes(), "\"4 lb\" is not a number");
+    let mixed = load_auto(table(&|x| format!("{x},{x}{},0.{x}", ["kg", "lb"][x % 2])), "");
+    assert_says(&mixed.notes, "different units or signs, so it is taken as text");
+}
+
+#[test]
 fn a_count_is_told_from_classes() {
     let load = |name: &str, rows: &[usize], how| {
         let labels = rows.iter().enumerate().flat_map(|(label, &rows)| vec![label; rows]);
