@@ -49,7 +49,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     plan.precision = options.learning.precision.on(&devices);
     let loss = options.objective.resolve(&plan, &data)?;
     let notes = origin.notes(&options, &plan, &data, &loss)?;
-    let (is_saved, auto) = (origin.has_model(), origin.auto.then(|| data.recipe.clone()));
+    let (is_saved, auto) = (origin.has_model(), origin.auto);
     let mut run = start(&options, &plan, &devices, origin, data)?;
     parallel::describe(&run.sessions()[0], &devices);
 
@@ -59,11 +59,11 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     catch_interrupts()?;
     if !options.quiet {
         let (options, devices, plan, loss) = (&options, &devices[..], &plan, &loss.summary[..]);
-        let (mlp, auto) = (run.sessions()[0].model(), auto.as_ref());
+        let mlp = run.sessions()[0].model();
         let header = Header { options, devices, plan, mlp, is_saved, auto, loss };
         ignore_closed_output(report::print_header(&header))?;
     }
-    let stride = if auto.is_some() { plan.epochs.div_ceil(AUTO_ROWS) } else { 1 };
+    let stride = if auto { plan.epochs.div_ceil(AUTO_ROWS) } else { 1 };
     let trained = train(plan.epochs, stride, &mut run, results.as_mut());
     let has_diverged = trained.as_ref().is_err_and(is_divergence);
     results.as_mut().map_or(Ok(()), |results| results.finish(&mut run, has_diverged))?;

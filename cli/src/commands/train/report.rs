@@ -6,8 +6,7 @@ use anyhow::Result;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use warpmill::train::{Epoch, Metrics};
 use warpmill::{Device, Mlp};
-use warpmill_data::internal::{counted, listed, printable};
-use warpmill_data::{Plan, Recipe};
+use warpmill_data::Plan;
 
 use super::network;
 use super::options::Options;
@@ -15,10 +14,6 @@ use crate::console::{say, six_digits};
 use crate::plot::{LinePlot, Scale};
 
 pub const PLOTS: [&str; 2] = ["loss.png", "accuracy.png"];
-
-const MOST_COLUMN_LINES: usize = 10;
-/// The columns that one of those lines names.
-const MOST_NAMES: usize = 4;
 
 /// What is shown before the table.
 pub struct Header<'a> {
@@ -29,8 +24,7 @@ pub struct Header<'a> {
     pub mlp: &'a Mlp,
     /// Whether that came from a file, and not from the plan.
     pub is_saved: bool,
-    /// The preprocessing, if `--auto` is to show it.
-    pub auto: Option<&'a Recipe>,
+    pub auto: bool,
     pub loss: &'a [String],
 }
 
@@ -56,10 +50,7 @@ pub fn print_header(header: &Header) -> Result<()> {
         say!("# simulated: the times below are the simulator's, not a GPU's")?;
     }
     let described = plan.describe();
-    if let Some(recipe) = header.auto {
-        print_columns(recipe)?;
-    }
-    match header.auto.is_some() && !header.is_saved {
+    match header.auto && !header.is_saved {
         true => say!("# network: {}", described[0].1)?,
         false => print_layers(header.mlp)?,
     }
@@ -67,35 +58,15 @@ pub fn print_header(header: &Header) -> Result<()> {
         say!("# first weights: {choice}")?;
     }
     header.loss.iter().try_for_each(|line| say!("# {line}"))?;
-    let is_shown = |name| header.auto.is_some() || name == "ensemble" && plan.members > 1;
+    let is_shown = |name| header.auto || name == "ensemble" && plan.members > 1;
     for (name, words) in described.into_iter().skip(1).filter(|(name, _)| is_shown(*name)) {
         say!("# {name}: {words}")?;
     }
-    if header.auto.is_some() {
+    if header.auto {
         return say!("");
     }
     say!("# Minibatch-size: {}", plan.batch)?;
     say!("# epoch: {}\n", plan.epochs)
-}
-
-/// A line for each thing that is done with columns, as far as they fit a screen.
-fn print_columns(recipe: &Recipe) -> Result<()> {
-    let mut groups: Vec<(String, Vec<String>)> = Vec::new();
-    let mut others = 0;
-    for (name, words) in recipe.describe() {
-        match groups.iter().position(|(known, _)| *known == words) {
-            Some(group) => groups[group].1.push(name),
-            None if groups.len() < MOST_COLUMN_LINES => groups.push((words, vec![name])),
-            None => others += 1,
-        }
-    }
-    for (words, names) in groups {
-        say!("# {}: {}", printable(&listed(&names, MOST_NAMES)), printable(&words))?;
-    }
-    match others {
-        0 => Ok(()),
-        _ => say!("# and {}, which `warpmill inspect` shows", counted(others, "more column")),
-    }
 }
 
 fn print_layers(mlp: &Mlp) -> Result<()> {
