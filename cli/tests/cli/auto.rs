@@ -114,7 +114,11 @@ fn a_table_is_told_of_auto_and_quiet_keeps_only_warnings() {
     assert!(run.stderr.is_empty() && !run.stdout.contains("main/loss"), "{run:?}");
     assert_eq!(model(&sandbox, "result"), model(&sandbox, "old"));
     let warned = sandbox.run(&format!("{flags} --weight-init zeros")).stderr;
-    assert!(warned.starts_with("warning: ") && warned.lines().count() == 1, "{warned}");
+    assert!(
+        warned.starts_with("warning: hidden")
+            && warned.lines().all(|line| line.starts_with("warning: ")),
+        "{warned}"
+    );
 
     let help = sandbox.run("train --help").stdout;
     assert!(help.lines().skip(1).take(2).all(|line| line.starts_with("  warpmill train --data")));

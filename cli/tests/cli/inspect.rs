@@ -22,7 +22,7 @@ fn a_run_shows_its_layers_columns_and_format_with_no_device() {
         "network: 5 inputs, 147 parameters",
         "0 dense 8 48 relu, dropout 0.25 1 dense 8 72 relu, dropout 0.25 2 dense 3 27 inputs:",
         "3 columns of a table weight number",
-        "coat one-hot",
+        "one-hot, 3 values",
         "outputs: 3 classes (=snake, cat, dog)",
     ];
     assert_shows(&sandbox, "result --gpu 7", &lines);

@@ -230,6 +230,6 @@ mod signals {
             "{run:?}"
         );
         assert!(good == sandbox.read("result/checkpoint.safetensors"));
-        assert_eq!(std::fs::read_dir(sandbox.path("result")).unwrap().count(), 3);
+        assert_eq!(std::fs::read_dir(sandbox.path("result")).unwrap().count(), 4);
     }
 }

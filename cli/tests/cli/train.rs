@@ -1,5 +1,7 @@
 //! `warpmill train`, and what it leaves in its folder.
 
+use warpmill::store::Model;
+
 use crate::samples::{PETS, assert_close, logged, with_pets};
 use crate::sandbox::Sandbox;
 
@@ -72,7 +74,13 @@ fn early_stopping_keeps_the_best_model() {
     assert!(run.stderr.contains(&format!("the model of epoch {best}, which had the lowest val")));
     assert!(run.stderr.contains("stopped early"));
     sandbox.run(&format!("{flags} -e {best} -o best"));
-    assert!(sandbox.read("result/model.safetensors") == sandbox.read("best/model.safetensors"));
+    // Only one's score says that the rows picked the epoch.
+    let [kept, best] = ["result", "best"].map(|folder| {
+        let mut model = Model::read(sandbox.path(folder).join("model.safetensors")).unwrap();
+        model.notes.remove("score");
+        model
+    });
+    assert_eq!(kept, best);
 }
 
 #[test]

@@ -31,6 +31,11 @@ impl Score {
         let weighted = if self.weighted { "weighted " } else { "" };
         let caveat = match self.source {
             Source::Training => ", which the model learnt from, so new rows will score worse",
+            // One member is worse than the ensemble, so this score may err either way.
+            Source::OutOfFold if self.picked_epoch => {
+                ", each by the one member that held it out; they also picked the epochs"
+            }
+            Source::OutOfFold => ", each by the one member that held it out",
             _ if self.picked_epoch => ", which also picked the epoch, so new rows may score worse",
             _ => "",
         };

@@ -88,7 +88,7 @@ struct Baseline {
 pub enum Source {
     /// Rows that the model did not learn from.
     Validation,
-    /// The training rows, each predicted by the members that did not learn from it.
+    /// The training rows, each predicted by the member that did not learn from it.
     OutOfFold,
     /// Rows that the model learnt from.
     Training,

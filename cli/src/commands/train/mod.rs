@@ -3,6 +3,7 @@
 mod budget;
 mod divergence;
 mod learning;
+mod metrics;
 mod network;
 mod objective;
 mod options;
@@ -66,7 +67,12 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
     let stride = if auto { plan.epochs.div_ceil(AUTO_ROWS) } else { 1 };
     let trained = train(plan.epochs, stride, &mut run, results.as_mut());
     let has_diverged = trained.as_ref().is_err_and(is_divergence);
-    results.as_mut().map_or(Ok(()), |results| results.finish(&mut run, has_diverged))?;
+    // Meanwhile the last checkpoint is being written.
+    let is_scored = results.is_some() && trained.is_ok() && run.is_finished();
+    let score = is_scored.then(|| metrics::score(&run)).flatten();
+    if let Some(results) = &mut results {
+        results.finish(&mut run, has_diverged, score.clone())?;
+    }
     let profile = run.sessions()[0].profile().filter(|profile| profile.steps > 0);
     if let (Some(results), Some(profile)) = (&results, &profile) {
         results.write_profile(profile)?;
@@ -93,6 +99,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
         bail!("interrupted in epoch {epoch}; to go on, add `--resume {folder}` to the same flags");
     }
     describe_kept_epochs(&run, &plan);
+    score.iter().for_each(metrics::show);
     note!("the model and the log are in {folder}");
     Ok(())
 }

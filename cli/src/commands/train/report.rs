@@ -110,8 +110,8 @@ pub fn log_json(history: &[Epoch]) -> Result<String> {
     Ok(serde_json::to_string_pretty(&history.iter().map(Entry).collect::<Vec<_>>())? + "\n")
 }
 
-/// Draws the loss, and the accuracy if there is one.
-pub fn draw_plots(history: &[Epoch], folder: &Path) -> Result<()> {
+/// Draws the loss, and the accuracy if there is one, and marks the epochs that are `kept`.
+pub fn draw_plots(history: &[Epoch], kept: &[usize], folder: &Path) -> Result<()> {
     let draw = |file, title: &str, figure: fn(Metrics) -> Option<f64>| {
         if !history.iter().any(|epoch| figure(epoch.training).is_some()) {
             return Ok(());
@@ -125,6 +125,11 @@ pub fn draw_plots(history: &[Epoch], folder: &Path) -> Result<()> {
         };
         plot.add_line("training", line(|epoch| Some(epoch.training)));
         plot.add_line("validation", line(|epoch| epoch.validation));
+        let name = match kept {
+            [epoch] => format!("kept: epoch {epoch}"),
+            _ => "kept by each network".into(),
+        };
+        plot.mark(&name, kept.iter().map(|&epoch| epoch as f64));
         plot.save(&folder.join(file))
     };
     draw(PLOTS[0], "Loss", |metrics| Some(metrics.loss))?;

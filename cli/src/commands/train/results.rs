@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use warpmill::store::{Notes, PARTIAL_SUFFIX, replace_file};
 use warpmill::train::{Profile, TrainingState};
-use warpmill_data::{Run, ScalingChoice};
+use warpmill_data::{Run, ScalingChoice, Score};
 
 use super::budget::Budget;
 use super::divergence::{blown_up_loss, is_sound};
+use super::metrics;
 use super::options::Options;
 use super::report::{self, PLOTS};
 use super::writer::{Job, LOG, Output, Writer, Written};
@@ -132,13 +133,19 @@ impl Results {
             writer.queue(Job::Log(run.history().to_vec()));
         }
         if self.plots.as_ref().is_some_and(|plots| plots.allows_write(elapsed)) {
-            writer.queue(Job::Plots(run.history().to_vec()));
+            writer.queue(Job::Plots(run.history().to_vec(), run.best_epochs()));
         }
         Ok(())
     }
 
-    /// Writes the whole log, the last checkpoint's model and the final plots, and waits for them.
-    pub fn finish(&mut self, run: &mut Run, has_diverged: bool) -> Result<()> {
+    /// Writes the whole log, the last checkpoint's model with its `score` and the final plots, and
+    /// waits for them.
+    pub fn finish(
+        &mut self,
+        run: &mut Run,
+        has_diverged: bool,
+        score: Option<Score>,
+    ) -> Result<()> {
         if has_diverged
             && !is_sound(run.history(), self.saved_epochs, self.scaling)
             && let (Some(writer), Some((state, epochs))) = (&mut self.writer, self.confirmed.take())
@@ -151,9 +158,11 @@ impl Results {
             format!("the run diverged in epoch {epoch}, and its model is from epoch {saved}");
         if let Some(writer) = &mut self.writer {
             writer.queue(Job::Log(run.history().to_vec()));
-            writer.queue(Job::Model(has_diverged.then_some(warning)));
+            writer.queue(Job::Model(has_diverged.then_some(warning), score.map(Box::new)));
             if self.plots.is_some() {
-                writer.queue(Job::Plots(run.history().to_vec()));
+                // After a divergence the model is a checkpoint's, which had its own best epochs.
+                let kept = if has_diverged { Vec::new() } else { run.best_epochs() };
+                writer.queue(Job::Plots(run.history().to_vec(), kept));
             }
         }
         self.collect(run, true)
@@ -229,7 +238,8 @@ fn remove_partial_files(folder: &Path) -> Result<()> {
 
 /// Moves the files that a run would overwrite to `previous-N`.
 fn move_previous_results(folder: &Path) -> Result<()> {
-    let names = [model::FILE, CHECKPOINT, LOG, PROFILE, TRACE].into_iter().chain(PLOTS);
+    let names =
+        [model::FILE, CHECKPOINT, LOG, metrics::FILE, PROFILE, TRACE].into_iter().chain(PLOTS);
     let old: Vec<&str> = names.filter(|name| folder.join(name).exists()).collect();
     if old.is_empty() {
         return Ok(());

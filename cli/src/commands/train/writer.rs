@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use warpmill::store::{Checkpoint, Model, Notes, replace_file};
 use warpmill::train::{Epoch, TrainingState};
+use warpmill_data::Score;
 use warpmill_data::internal::WARNING_NOTE;
 
-use super::report;
+use super::{metrics, report};
 use crate::model::{self, CHECKPOINT};
 
 pub const LOG: &str = "log.json";
@@ -20,9 +21,10 @@ pub enum Job {
     /// With any warning for whoever uses its model.
     Checkpoint(Box<TrainingState>, Option<String>),
     Log(Vec<Epoch>),
-    Plots(Vec<Epoch>),
-    /// The model of the latest checkpoint, if there has been one, with any such warning.
-    Model(Option<String>),
+    /// With the epochs to mark as kept.
+    Plots(Vec<Epoch>, Vec<usize>),
+    /// The model of the latest checkpoint, if there has been one, with any such warning and score.
+    Model(Option<String>, Option<Box<Score>>),
 }
 
 /// What a [`Job`] wrote.
@@ -129,13 +131,18 @@ impl Files {
                 replace_file(&folder.join(LOG), &[report::log_json(&history)?.as_bytes()])?;
                 Ok(Output::Log)
             }
-            Job::Plots(history) => report::draw_plots(&history, folder).map(|()| Output::Plots),
-            Job::Model(warning) => {
+            Job::Plots(history, kept) => {
+                report::draw_plots(&history, &kept, folder).map(|()| Output::Plots)
+            }
+            Job::Model(warning, score) => {
                 // A resumed run may fail before it has written a checkpoint of its own.
                 let resumed =
                     || warning.as_ref().and_then(|_| Model::read(folder.join(CHECKPOINT)).ok());
                 if let Some(latest) = self.latest.take().or_else(resumed) {
-                    model::for_results(latest, warning).write(folder.join(model::FILE))?;
+                    let mut model = model::for_results(latest, warning);
+                    model.notes.extend(score.iter().flat_map(|score| score.to_notes()));
+                    model.write(folder.join(model::FILE))?;
+                    metrics::write(score.as_deref(), folder)?;
                 }
                 Ok(Output::Model)
             }
