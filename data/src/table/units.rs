@@ -25,9 +25,12 @@ impl Unit {
             Self { before: before.to_owned(), after: after.to_owned() }
         });
         units.find(|unit| {
-            let numbers = texts.iter().filter(|text| cell::is_number(&unit.strip(text)));
-            // Brackets make a number negative.
-            !unit.before.contains('(') && numbers.count() as f64 >= LEAST_SHARE * texts.len() as f64
+            // Bare numbers do not count, as `900` is not in the unit of `1.5k`.
+            let has_it =
+                |text: &&String| !cell::is_number(text) && cell::is_number(&unit.strip(text));
+            let is_minus = unit.to_string().contains(['(', '-', '\u{2212}']);
+            !is_minus
+                && texts.iter().filter(has_it).count() as f64 >= LEAST_SHARE * texts.len() as f64
         })
     }
 

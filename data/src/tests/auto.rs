@@ -231,8 +231,10 @@ fn numbers_with_one_unit_are_numbers() {
     let [spelt, bare] = [["$-3".into(), "4kg".into()], [(-3.0).into(), 4.0.into()]].map(predict);
     assert_eq!(spelt.get(0).unwrap().values(), bare.get(0).unwrap().values());
     assert_says(predict(["$-3".into(), "4 lb".into()]).notes(), "\"4 lb\" is not a number");
-    let mixed = load_auto(table(&|x| format!("{x},{x}{},0.{x}", ["kg", "lb"][x % 2])), "");
-    assert_says(&mixed.notes, "different units or signs, so it is taken as text");
+    for units in [["kg", "lb", "kg"], ["k", "k", ""], ["-", "-", "-"]] {
+        let mixed = load_auto(table(&|x| format!("{},{x}{},0.{x}", x % 4, units[x % 3])), "");
+        assert_says(&mixed.notes, "different units or signs, so it is taken as text");
+    }
 }
 
 #[test]
