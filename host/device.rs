@@ -42,6 +42,19 @@ impl Device {
         Ok(Self(Processor::Cpu(Cores::new(threads, Some(isa))?)))
     }
 
+    /// The CPU on another runtime's threads.
+    ///
+    /// # Safety
+    /// As for [`warpmill_kernels_cpu::Pool::borrowed`].
+    #[doc(hidden)]
+    pub unsafe fn cpu_with_borrowed_threads(
+        threads: usize,
+        region: warpmill_kernels_cpu::ParallelRegion,
+    ) -> Result<Self> {
+        // SAFETY: passed on from the caller.
+        Ok(Self(Processor::Cpu(unsafe { Cores::borrowed(threads, region) }?)))
+    }
+
     /// Those of `avx512`, `avx2`, `neon` and `portable` that this processor can run.
     pub fn cpu_isas() -> Vec<&'static str> {
         warpmill_kernels_cpu::Isa::available().map(|isa| isa.name()).collect()

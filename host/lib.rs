@@ -63,6 +63,8 @@ pub use nn::{
     Batch, Encoding, EncodingKind, HashGrid, Init, Layer, LayerWeights, Mlp, MlpBuilder, Node,
     NodeKind, Objective, Parameter, ParameterSettings, Scorer, Target, Totals, Workspace,
 };
+#[doc(hidden)]
+pub use nn::{Functional, Tape};
 pub use optim::{Adam, AdamW, Optimized, Optimizer, OptimizerState, Schedule, Sgd, Trainable};
 pub use stream::{Event, Graph, Stream};
 pub use train::{Dataset, Features, Targets, Trainer};

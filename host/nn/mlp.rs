@@ -45,7 +45,7 @@ pub struct Mlp {
     pub(crate) parameters: Parameters,
     device: Device,
     pub(super) options: Options,
-    seed: u64,
+    pub(super) seed: u64,
     /// The training passes so far, which gives each new dropout masks, replayed or not. It is `None`
     /// if no node has dropout.
     pub(super) seed_count: Option<Buffer<u64>>,
@@ -64,7 +64,7 @@ impl Mlp {
             seed_count: architecture.has_dropout().then(|| stream.zeros(1)).transpose()?,
             architecture,
             device: stream.device().clone(),
-            options: Options { precision: Precision::F32, layer_path: false, for_trainer: false },
+            options: Options::default(),
             seed,
             passes: Vec::new(),
             saved: SavedPasses::new(stream)?,

@@ -32,13 +32,16 @@ pub(crate) enum Sink {
 }
 
 /// The settings of a network that its programs depend on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Options {
     pub precision: Precision,
     /// Whether to go layer by layer even where the device has a whole-network kernel.
     pub layer_path: bool,
     /// Whether the trainer runs it: step after step, on batches that it gathers in any element.
     pub for_trainer: bool,
+    /// Whether a forward pass stores the encodings' outputs, so that the backward one need not
+    /// look them up again.
+    pub keeps_encodings: bool,
 }
 
 #[derive(Debug)]

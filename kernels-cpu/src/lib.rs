@@ -37,5 +37,5 @@ pub use cache::Caches;
 pub use epilogue::Epilogue;
 pub use isa::{Isa, UnavailableIsa};
 pub use matrix::{Matrix, MatrixMut};
-pub use pool::{Pool, default_threads};
+pub use pool::{ParallelRegion, Pool, default_threads};
 pub use scratch::{OutOfMemory, Scratch};

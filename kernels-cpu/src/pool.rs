@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, io, mem, slice};
 
@@ -28,6 +28,9 @@ pub fn default_threads() -> usize {
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 type Panic = Box<dyn Any + Send>;
+
+/// Another runtime's parallel region: it calls the job on up to that many threads, with their numbers.
+pub type ParallelRegion = fn(usize, Job<'_>);
 
 const IDLE: u8 = 0;
 const OFFERED: u8 = 1;
@@ -79,6 +82,8 @@ pub struct Pool {
     workers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
     queues: Vec<Queue>,
     busy: AtomicBool,
+    /// Takes the place of `workers`.
+    region: Option<ParallelRegion>,
 }
 
 impl Pool {
@@ -87,8 +92,7 @@ impl Pool {
     /// # Errors
     /// The system refused to start a thread.
     pub fn new(threads: usize) -> io::Result<Self> {
-        let queues = vec![Queue::default()];
-        let mut pool = Self { workers: Vec::new(), queues, busy: AtomicBool::new(false) };
+        let mut pool = Self::without_workers(1, None);
         for index in 1..threads {
             let mailbox = Arc::<Mailbox>::default();
             let theirs = Arc::clone(&mailbox);
@@ -97,6 +101,21 @@ impl Pool {
             pool.queues.push(Queue::default());
         }
         Ok(pool)
+    }
+
+    /// A pool on the `threads` threads of another runtime, such as OpenMP. Threads of our own would
+    /// have to share their cores with those, which spin between regions.
+    ///
+    /// # Safety
+    /// `region` calls its job at least once, never twice with one number, with 0 among the numbers,
+    /// and returns only when all the calls have.
+    pub unsafe fn borrowed(threads: usize, region: ParallelRegion) -> Self {
+        Self::without_workers(threads.max(1), Some(region))
+    }
+
+    fn without_workers(threads: usize, region: Option<ParallelRegion>) -> Self {
+        let queues = (0..threads).map(|_| Queue::default()).collect();
+        Self { workers: Vec::new(), queues, busy: AtomicBool::new(false), region }
     }
 
     /// The number of threads, counting the caller's.
@@ -172,6 +191,9 @@ impl Pool {
 
     /// Runs `job` here and on those of the first `threads` that start in time. Needs `busy` held.
     fn fork_join(&self, threads: usize, job: Job<'_>) -> Option<Panic> {
+        if let Some(region) = self.region {
+            return self.run_in_region(region, threads, job);
+        }
         // SAFETY: this function neither returns nor unwinds until every offer is withdrawn or done.
         let job = unsafe { mem::transmute::<Job<'_>, Job<'static>>(job) };
         let workers = &self.workers[..threads - 1];
@@ -198,6 +220,21 @@ impl Pool {
             }
         }
         panicked
+    }
+
+    fn run_in_region(&self, region: ParallelRegion, threads: usize, job: Job<'_>) -> Option<Panic> {
+        let panicked = Mutex::new(None);
+        // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
+        region(self.threads(), &|thread| {
+            if thread < threads
+                && let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| job(thread)))
+            {
+                let earlier =
+                    panicked.lock().unwrap_or_else(PoisonError::into_inner).replace(payload);
+                earlier.into_iter().for_each(discard);
+            }
+        });
+        panicked.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::ffi::CString;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use crate::error::{Error, Result};
-use crate::gil;
 use crate::process::Process;
+use crate::{gil, lock};
 
 const FORKED: &str = "CUDA cannot be used in a child of fork() once the parent has used it; start \
                       processes with the 'spawn' method, or use device='cpu'";
@@ -41,16 +41,47 @@ pub struct Device {
 impl Device {
     /// The library's device. In a child of `fork` the CPU has new threads, and a card is an error.
     pub fn get(&self) -> Result<warpmill::Device> {
+        Ok(self.in_this_process()?.opened)
+    }
+
+    pub fn in_this_process(&self) -> Result<Self> {
         match &self.name {
-            _ if self.process.is_current() => Ok(self.opened.clone()),
-            Name::Cpu { .. } => Ok(Self::open(self.name.clone())?.opened),
-            _ => Err(Error::runtime(FORKED)),
+            _ if self.process.is_current() => Ok(self.clone()),
+            Name::Cpu { .. } => Self::open(self.name.clone()),
+            _ => Err(forked()),
         }
+    }
+
+    /// The library's device as it was opened, perhaps by the parent process.
+    pub fn opened(&self) -> &warpmill::Device {
+        &self.opened
+    }
+
+    /// The real card with this number, or the CPU.
+    pub fn by_ordinal(py: Python<'_>, ordinal: Option<usize>) -> Result<Self> {
+        static CPU: Mutex<Option<Device>> = Mutex::new(None);
+        if let Some(ordinal) = ordinal {
+            return gil::detach(py, || Self::open(Name::Cuda(ordinal)));
+        }
+        // Every operand in host memory asks. The GIL orders this lock with `fork`.
+        let known = lock(&CPU).clone().filter(|cpu| cpu.process.is_current());
+        known.map_or_else(
+            || {
+                let cpu = gil::detach(py, || Self::open(Name::Cpu { threads: None }))?;
+                Ok(lock(&CPU).insert(cpu).clone())
+            },
+            Ok,
+        )
+    }
+
+    /// Whether the two are equal in their threads and their process too.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.name, self.process) == (&other.name, other.process)
     }
 
     fn open(name: Name) -> Result<Self> {
         let process = Process::current();
-        let mut all = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&OPENED);
         let key = match name {
             Name::Cpu { threads: None } => Name::Cpu { threads: Some(default_threads()) },
             _ => name.clone(),
@@ -62,8 +93,11 @@ impl Device {
         let opened = match &key {
             Name::Cpu { threads } => warpmill::Device::cpu_with_threads(threads.unwrap_or(1))?,
             _ if all.iter().any(|it| is_kin(&it.0) && it.1 != process) => {
-                return Err(Error::runtime(FORKED));
+                return Err(forked());
             }
+            // Another library may have used CUDA before the fork.
+            Name::Cuda(ordinal) if !process.is_first() => warpmill::Device::cuda(*ordinal)
+                .map_err(|error| Error::runtime(format!("{error}. {FORKED}")))?,
             Name::Cuda(ordinal) => warpmill::Device::cuda(*ordinal)?,
             Name::Simulated(card) => simulate(card)?,
         };
@@ -74,7 +108,7 @@ impl Device {
     /// The fastest card, or the CPU, and what kept a better one from being used.
     fn best(threads: Option<usize>) -> Result<(Self, Vec<String>)> {
         static CHOICE: Mutex<Option<Option<usize>>> = Mutex::new(None);
-        let mut choice = CHOICE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut choice = lock(&CHOICE);
         // Keeps the card's context until `open` has it.
         let found = choice.is_none().then(warpmill::Device::best_with_warnings);
         let mut warnings: Vec<_> =
@@ -82,6 +116,7 @@ impl Device {
         let ordinal = *choice.get_or_insert_with(|| found.as_ref().and_then(|it| it.0.ordinal()));
         match ordinal.map(|ordinal| Self::open(Name::Cuda(ordinal))) {
             Some(Ok(card)) => return Ok((card, warnings)),
+            Some(Err(error)) if Process::current().is_first() => return Err(error),
             Some(Err(_)) => warnings.push(FORKED.into()),
             None => {}
         }
@@ -175,7 +210,7 @@ impl Device {
     }
 
     fn __str__(&self) -> String {
-        self.get().as_ref().unwrap_or(&self.opened).to_string()
+        self.opened.to_string()
     }
 
     fn __repr__(&self) -> String {
@@ -183,9 +218,16 @@ impl Device {
     }
 }
 
+/// The error for a card in a child of `fork`.
+pub fn forked() -> Error {
+    Error::runtime(FORKED)
+}
+
 /// A thread for each core, or as few as `OMP_NUM_THREADS` says, which joblib sets in its workers.
 fn default_threads() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // Finding them reads the cgroup's files.
+    static CORES: OnceLock<usize> = OnceLock::new();
+    let cores = *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from));
     let limit = std::env::var("OMP_NUM_THREADS").ok();
     let limit = limit.and_then(|list| list.split(',').next()?.trim().parse().ok());
     limit.filter(|&limit| limit > 0).map_or(cores, |limit| cores.min(limit))

@@ -18,6 +18,11 @@ impl Process {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// Whether it is the one that imported this module.
+    pub fn is_first(self) -> bool {
+        self.0 == 0
+    }
+
     pub fn is_current(self) -> bool {
         self == Self::current()
     }

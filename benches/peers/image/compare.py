@@ -1,4 +1,7 @@
-"""Runs `warpmill bench image` and the same model in PyTorch in turn, and compares their medians."""
+"""Times `warpmill bench image`, and PyTorch's loop with warpmill's module and with its own layers.
+
+They run in turn. This Python needs PyTorch, Pillow and warpmill.
+"""
 
 import argparse
 import json
@@ -16,9 +19,11 @@ def main() -> None:
     parser.add_argument("--steps", default="300")
     options = parser.parse_args()
 
+    pytorch = [sys.executable, str(Path(__file__).with_name("with_torch.py"))]
     commands = {
         "warpmill": [options.warpmill, "bench", "image", "--json"],
-        "PyTorch": [sys.executable, str(Path(__file__).with_name("with_torch.py"))],
+        "warpmill.torch": [*pytorch, "--module"],
+        "PyTorch": pytorch,
     }
     shared = ["--file", options.file, "--steps", options.steps, "--gpu", "-1"]
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
@@ -27,8 +32,9 @@ def main() -> None:
             runs[name].append(json.loads(subprocess.check_output(command + shared)))
     times = {name: statistics.median(it["median_ms"] for it in runs[name]) for name in runs}
     for name, time in times.items():
-        print(f"{name:9} {time:7.2f} ms a step, {runs[name][0]['psnr']:.2f} dB")
-    print(f"warpmill is {times['PyTorch'] / times['warpmill']:.1f} times as fast")
+        print(f"{name:14} {time:7.2f} ms a step, {runs[name][0]['psnr']:.2f} dB")
+    for name in ["warpmill", "warpmill.torch"]:
+        print(f"{name} is {times['PyTorch'] / times[name]:.1f} times as fast")
 
 
 if __name__ == "__main__":

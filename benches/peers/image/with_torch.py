@@ -55,6 +55,26 @@ def dense(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def plain_model() -> nn.Module:
+    layers = [dense(LEVELS * FEATURES, 64), nn.ReLU(), dense(64, 64), nn.ReLU(), dense(64, 3)]
+    return nn.Sequential(HashGrid(), *layers)
+
+
+def warpmill_model() -> nn.Module:
+    import warpmill.torch
+
+    grid = warpmill.nn.HashGrid(
+        range(2),
+        levels=LEVELS,
+        features=FEATURES,
+        table_size=TABLE_SIZE,
+        base_resolution=BASE,
+        growth=GROWTH,
+    )
+    hidden = warpmill.nn.Dense(64, "relu")
+    return warpmill.torch.Network(2, [grid, hidden, hidden, warpmill.nn.Dense(3)])
+
+
 def read(path: Path) -> tuple[Tensor, Tensor]:
     """The centres of the pixels in the unit square, and their colours."""
     pixels = np.asarray(Image.open(path).convert("RGB"), np.float32) / 255
@@ -68,13 +88,13 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--batch", type=int, default=16_384)
     parser.add_argument("--gpu", type=int, default=-1, help="a card's number; -1 is the CPU")
+    parser.add_argument("--module", action="store_true", help="use warpmill.torch.Network")
     options = parser.parse_args()
 
     torch.manual_seed(0)
     device = torch.device("cpu" if options.gpu < 0 else f"cuda:{options.gpu}")
     positions, colours = (tensor.to(device) for tensor in read(options.file))
-    layers = [dense(LEVELS * FEATURES, 64), nn.ReLU(), dense(64, 64), nn.ReLU(), dense(64, 3)]
-    model = nn.Sequential(HashGrid(), *layers).to(device)
+    model = (warpmill_model() if options.module else plain_model()).to(device)
     adam = torch.optim.Adam(model.parameters(), 0.01, (0.9, 0.99), 1e-15, fused=True)
 
     times = []

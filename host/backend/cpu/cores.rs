@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use warpmill_kernels_cpu::{Isa, Pool, default_threads};
+use warpmill_kernels_cpu::{Isa, ParallelRegion, Pool, default_threads};
 
 use crate::backend::lock;
 use crate::{Error, Result};
@@ -38,6 +38,15 @@ impl Cores {
     /// The same instructions, on a pool of its own.
     pub fn with_threads(&self, threads: usize) -> Result<Arc<Self>> {
         Self::new(threads, self.forced_isa.map(|isa| isa.name()))
+    }
+
+    /// # Safety
+    /// As for [`Pool::borrowed`].
+    pub unsafe fn borrowed(threads: usize, region: ParallelRegion) -> Result<Arc<Self>> {
+        let cores = Self::new(threads, None)?;
+        // SAFETY: passed on from the caller.
+        *lock(&cores.pool) = Some(Arc::new(unsafe { Pool::borrowed(threads, region) }));
+        Ok(cores)
     }
 
     pub fn isa(&self) -> Result<Isa> {

@@ -30,7 +30,8 @@ pub(super) fn first_fused_node(mlp: &Mlp, options: Options, backward: bool) -> O
         })
     };
     let encoders = architecture.encoders();
-    if first == encoders.len() && fuses(encoders) { Some(0) } else { fuses(&[]).then_some(first) }
+    let takes_encodings = first == encoders.len() && !(backward && options.keeps_encodings);
+    if takes_encodings && fuses(encoders) { Some(0) } else { fuses(&[]).then_some(first) }
 }
 
 impl Lowering<'_> {
