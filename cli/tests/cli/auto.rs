@@ -16,7 +16,7 @@ fn model(sandbox: &Sandbox, folder: &str) -> Model {
 fn auto_says_what_it_chose_and_its_ensemble_predicts() {
     let sandbox = with_pets();
     let run = sandbox.run(&format!("{AUTO} --epochs 16"));
-    for words in ["# network: a learned scale", "16 epochs in batches", "5 networks", "5 folds"] {
+    for words in ["# network: a learned scale", "16 epochs in batches", "8 networks", "8 folds"] {
         assert!(run.stdout.contains(words), "{}", run.stdout);
     }
     let (_, table) = run.stdout.split_once("elapsed_time\n").unwrap();
@@ -25,7 +25,7 @@ fn auto_says_what_it_chose_and_its_ensemble_predicts() {
     let accuracies = logged(&sandbox, "result", "validation/main/accuracy");
     assert!(accuracies.len() == 16 && accuracies[15] > 0.9, "{accuracies:?}");
     assert!(!run.stderr.contains("--auto") && run.stderr.contains("each network's epoch"));
-    assert_eq!(model(&sandbox, "result").members().len(), 5);
+    assert_eq!(model(&sandbox, "result").members().len(), 8);
 
     sandbox.write("new.csv", "weight,coat,price\n2,long,1100.5\n38,short,2900.5\n");
     let predicted = sandbox.run("predict -g -1 --model result --data new.csv").stdout;

@@ -98,6 +98,26 @@ fn numbers_are_scaled_by_their_quartiles_and_clipped() {
 }
 
 #[test]
+fn numbers_get_bins_between_their_quantiles() {
+    // The squares from 0 to 36² in 3 bins, and a column of two values, which needs none.
+    let table = table("a,b", 37, |at| format!("{},{}", (at * 5 % 37).pow(2), at % 2));
+    let data = load_auto(&table, "");
+    let bins = |a: &str| inputs(&data, "a,b", &format!("{a},1"))[1..4].to_vec();
+    assert_eq!(data.recipe.inputs(), 1 + 3 + 1);
+    assert_eq!(bins("-7"), [-0.5, -0.5, -0.5]);
+    assert_eq!(bins("36"), [-0.25, -0.5, -0.5]);
+    assert_eq!(bins("144"), [0.5, -0.5, -0.5]);
+    assert_eq!(bins("936"), [0.5, 0.5, 0.0]);
+    assert_eq!([bins("1296"), bins("1e30")], [[0.5; 3]; 2]);
+    assert_eq!(bins(""), bins("324"));
+
+    let without = TrainingOptions { scaling: ScalingChoice::Robust, ..auto() };
+    assert_eq!(load_bytes(&table, "", without).unwrap().recipe.inputs(), 2);
+    let json = serde_json::to_string(&data.recipe).unwrap().replace("144.0,576.0", "576.0,144.0");
+    assert_refused(Recipe::from_json(&json), "damaged");
+}
+
+#[test]
 fn arrays_have_gaps_too_and_bytes_stay_bytes() {
     let values = [1.0, 5.0, 0.5, f32::NAN, 5.0, 1.5, 3.0, 5.0, 2.5];
     let matrix = floats("3, 3", &values);
@@ -137,14 +157,14 @@ fn text_is_one_hot_or_embedded_with_its_rare_values_pooled() {
     let data = load_auto(mixed(), "");
     let (header, width) = ("size,when,kind,town,k", data.recipe.inputs());
     assert_eq!(data.recipe.columns(), header.split(',').collect::<Vec<_>>());
-    assert_eq!(width, 2 + 6 + 3 + 1);
+    assert_eq!(width, 11 + 6 + 3 + 1);
     assert_eq!(
         data.recipe.encodings(),
-        [Encoding::identity(0..11), Encoding::embedding(11, 21, 8)]
+        [Encoding::identity(0..20), Encoding::embedding(20, 21, 8)]
     );
     let id = |town| inputs(&data, header, &format!("1,2024-01-10,a,{town},1"))[width - 1];
     assert_eq!(["t0", "T19", "t110", "new", ""].map(id), [0.0, 19.0, 20.0, 20.0, 20.0]);
-    assert_eq!(data.notes.iter().filter(|it| !it.to_string().contains("label is")).count(), 7);
+    assert_eq!(data.notes.iter().filter(|it| !it.to_string().contains("label is")).count(), 8);
     assert_eq!(data.recipe.describe().len(), 6);
 
     let two = load_auto("a,y\nyes,0.5\nno,1.5\n", "");

@@ -24,7 +24,7 @@ fn auto() -> TrainingOptions {
 }
 
 fn small(data: &TrainingData) -> Plan {
-    Plan { hidden: vec![8], epochs: 4, batch: 10, dropout: 0.1, ..Plan::auto(data) }
+    Plan { hidden: vec![8], epochs: 4, batch: 10, members: 5, dropout: 0.1, ..Plan::auto(data) }
 }
 
 fn cpu(threads: usize) -> Device {

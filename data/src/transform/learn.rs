@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::bins::Bins;
 use super::date::Date;
-use super::number::{Constant, Number};
+use super::number::{Constant, Number, two_values};
 use super::text::Counts;
 use super::{Transform, ids};
 use crate::dates::read_date_columns;
@@ -63,6 +64,9 @@ impl Learner {
             training.remove_ids(&is_id);
             held_out.iter_mut().for_each(|frame| frame.remove_ids(&is_id));
         }
+        if self.auto && choice == ScalingChoice::Auto {
+            add_bins(&mut transforms, training);
+        }
         transforms
     }
 
@@ -114,6 +118,23 @@ impl Learner {
             }
             None => Transform::Number(Number::learn(&mut values, choice, indicator)),
         }
+    }
+}
+
+/// Gives bins to the columns of numbers that have more than two values.
+fn add_bins(transforms: &mut [Transform], frame: &Frame) {
+    let values = |column| {
+        frame.weighted_rows().map(move |row| frame.value(row, column)).filter(|it| !it.is_nan())
+    };
+    let other_inputs = transforms.iter().map(Transform::encoded_width).sum();
+    let numbers = transforms.iter_mut().enumerate().filter_map(|(column, transform)| {
+        let Transform::Number(number) = transform else { return None };
+        two_values(values(column)).is_none().then_some((column, number))
+    });
+    let numbers: Vec<_> = numbers.collect();
+    let most = Bins::share(numbers.len(), frame.rows, other_inputs);
+    for (column, number) in numbers {
+        number.bins = Bins::learn(&mut values(column).collect::<Vec<_>>(), most);
     }
 }
 

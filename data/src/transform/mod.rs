@@ -2,6 +2,7 @@
 //!
 //! The network's inputs are those of each column in turn, and then an id for each embedding.
 
+mod bins;
 mod date;
 mod ids;
 mod learn;
@@ -42,6 +43,11 @@ impl Transform {
             Self::OneHot(one_hot) => one_hot.width(),
             Self::Embedding(_) => 1,
         }
+    }
+
+    /// The numbers that the first layer gets for it.
+    fn encoded_width(&self) -> usize {
+        if let Self::Embedding(embedding) = self { embedding.features } else { self.width() }
     }
 
     /// Sets its `inputs`, which are zeros, for a number, a time or a text's code. NaN is a gap.

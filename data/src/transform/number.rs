@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bins::Bins;
 use crate::ScalingChoice;
 use crate::scaling::Standard;
 
 /// What a clipped input tends to, in units of its scale.
 const CLIP: f64 = 3.0;
 
-/// One input `z = (x - centre) / scale`, which is 0 for a gap.
+/// The input `z = (x - centre) / scale`, then one for each bin. A gap counts as the centre.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Number {
@@ -16,6 +17,8 @@ pub struct Number {
     pub scale: f64,
     /// Whether the input is `z / sqrt(1 + (z / 3)^2)`.
     pub clip: bool,
+    #[serde(default, skip_serializing_if = "Bins::is_empty")]
+    pub bins: Bins,
     /// Whether a last input is 1 for a gap.
     pub indicator: bool,
 }
@@ -37,21 +40,21 @@ impl Number {
             ScalingChoice::Standard => Standard::of_columns(values, 1)[0],
             ScalingChoice::Auto | ScalingChoice::Robust => {
                 let (centre, scale) = median_and_spread(values);
-                return Self { centre, scale, clip: true, indicator };
+                return Self { centre, scale, clip: true, bins: Bins::default(), indicator };
             }
         };
-        Self { centre, scale, clip: false, indicator }
+        Self { centre, scale, clip: false, bins: Bins::default(), indicator }
     }
 
     pub fn width(&self) -> usize {
-        1 + usize::from(self.indicator)
+        1 + self.bins.len() + usize::from(self.indicator)
     }
 
     #[inline]
     pub fn write(&self, value: f64, inputs: &mut [f32]) {
-        if value.is_nan() {
-            return indicate_gap(self.indicator, inputs);
-        }
+        indicate_gap(self.indicator && value.is_nan(), inputs);
+        let value = if value.is_nan() { self.centre } else { value };
+        self.bins.write(value, &mut inputs[1..]);
         let z = (value - self.centre) / self.scale;
         // The square of anything larger could overflow, and it is clipped to the same `f32`.
         let bounded = z.clamp(-1e9, 1e9);
@@ -60,7 +63,10 @@ impl Number {
     }
 
     pub fn is_sound(&self) -> bool {
-        self.centre.is_finite() && self.scale.is_finite() && self.scale > 0.0
+        self.centre.is_finite()
+            && self.scale.is_finite()
+            && self.scale > 0.0
+            && self.bins.is_sound()
     }
 }
 
@@ -81,12 +87,17 @@ pub fn indicate_gap(is_wanted: bool, inputs: &mut [f32]) {
     }
 }
 
+/// The different ones among `values`, if there are exactly two.
+pub fn two_values(mut values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
+    let one = values.next()?;
+    let other = values.find(|&value| value != one)?;
+    values.all(|value| value == one || value == other).then_some((one, other))
+}
+
 /// The median and the interquartile range, or another spread where that says nothing.
 fn median_and_spread(values: &mut [f64]) -> (f64, f64) {
     let [lower, median, upper] = [0.25, 0.5, 0.75].map(|share| quantile(values, share));
-    let one = values[0];
-    let other = values.iter().copied().find(|&value| value != one).unwrap_or(one + 1.0);
-    if values.iter().all(|&value| value == one || value == other) {
+    if let Some((one, other)) = two_values(values.iter().copied()) {
         return (median, (one - other).abs());
     }
     // Less than this is a rounding error.

@@ -35,6 +35,10 @@ pub fn notes(recipe: &Recipe) -> Vec<Message> {
         Transform::Embedding(it) => Some(embedded_values(it.values, it.has_rare_values())),
         _ => None,
     });
+    let binned = line("in bins as well:", &|transform| match transform {
+        Transform::Number(Number { bins, .. }) if !bins.is_empty() => Some(bins.len().to_string()),
+        _ => None,
+    });
     let gaps =
         line("gaps are marked for the model in", &|it| only_if(it.knows_gaps() && it.width() > 0));
     let constants = line("the model ignores columns that do not vary in training:", &|it| {
@@ -49,7 +53,10 @@ pub fn notes(recipe: &Recipe) -> Vec<Message> {
     let dates = dates.map(|note| note.advise("{} takes one as text", &[Setting::Categorical]));
     let nothing = transforms.iter().all(|it| it.width() == 0);
     let nothing = nothing.then(|| warning!("no column varies, so every row gets one prediction"));
-    [dates, one_hot, embedded, gaps, ids, constants, nothing].into_iter().flatten().collect()
+    [binned, dates, one_hot, embedded, gaps, ids, constants, nothing]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// How the numbers are scaled.
@@ -80,11 +87,12 @@ fn embedded_values(values: usize, has_rare: bool) -> String {
 impl fmt::Display for Transform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Number(Number { centre, scale, clip, .. }) => {
+            Self::Number(Number { centre, scale, clip, bins, .. }) => {
                 let [centre, scale] =
                     [centre, scale].map(|&x| number(format!("{x:.5e}").parse().unwrap_or(x)));
                 let clipped = if *clip { ", clipped smoothly" } else { "" };
-                write!(f, "number, centred on {centre}, divided by {scale}{clipped}")
+                write!(f, "number, centred on {centre}, divided by {scale}{clipped}")?;
+                if bins.is_empty() { Ok(()) } else { write!(f, ", and in {} bins", bins.len()) }
             }
             Self::Constant(Constant { value: Some(value), .. }) => {
                 write!(f, "number, always {} in training, so its value is unused", number(*value))
