@@ -52,7 +52,7 @@ pub mod tune;
 
 pub use backend::command::{Engine, Precision};
 #[doc(hidden)]
-pub use backend::try_to_vec;
+pub use backend::{try_to_vec, vec_with_room};
 pub use buffer::{
     Buffer, Element, Float, Matrices, MatricesMut, Matrix, MatrixMut, Pinned, View, ViewMut, dlpack,
 };

@@ -22,8 +22,7 @@ use warpmill_kernels_cpu::vector::HasKernels;
 
 pub(crate) use allocation::{Access, Allocation, Place};
 pub(crate) use communicator::Communicator;
-pub use cpu::try_to_vec;
-pub(crate) use cpu::vec_with_room;
+pub use cpu::{try_to_vec, vec_with_room};
 pub use link::Link;
 pub(crate) use moment::Moment;
 pub(crate) use processor::Processor;

@@ -6,7 +6,7 @@ use super::{Settings, Trainable};
 use crate::backend::command::{Clip, Optimize, SumSquares};
 use crate::nn::{HostTensors, Packing, StepOperand, UpdateOperands};
 use crate::stream::CommandList;
-use crate::{Buffer, Error, Result, Stream, View, ViewMut};
+use crate::{Buffer, Error, Result, Stream, View, ViewMut, ops};
 
 /// The moments of one network or buffer, laid out as its buckets.
 pub(crate) struct Moments {
@@ -55,6 +55,15 @@ impl Moments {
             let buffers = self.buffers.iter_mut().map(|both| &mut both[index]);
             Packing::write_all(stream, self.packings.iter().copied().zip(buffers), tensors)
         })
+    }
+
+    /// Multiplies SGD's momentum by `factor`. Other rules have none.
+    pub fn scale_momentum(&mut self, stream: &Stream, factor: f32) -> Result<()> {
+        if self.kind.moments() != 1 {
+            return Ok(());
+        }
+        let mut buffers = self.buffers.iter_mut();
+        buffers.try_for_each(|[momentum, _]| ops::scale_in_place(stream, factor, momentum))
     }
 
     /// Adds to `list` the update of one network from its stored gradients.

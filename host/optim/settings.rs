@@ -14,6 +14,8 @@ pub(crate) struct Settings {
     pub epsilon: f64,
     pub weight_decay: f64,
     pub clip_norm: Option<f64>,
+    /// See [`Trainer::scikit_learn_rules`](crate::Trainer::scikit_learn_rules).
+    pub scikit_learn_rules: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +31,8 @@ impl Settings {
         let decays =
             if matches!(method, Method::Adam | Method::AdamW) { [0.9, 0.999] } else { [0.0; 2] };
         let weight_decay = if method == Method::AdamW { 0.01 } else { 0.0 };
-        Self { method, rate, decays, epsilon: 1e-8, weight_decay, clip_norm: None }
+        let (clip_norm, scikit_learn_rules) = (None, false);
+        Self { method, rate, decays, epsilon: 1e-8, weight_decay, clip_norm, scikit_learn_rules }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -93,6 +96,13 @@ impl Settings {
 
     /// The step after `taken` others, at `factor` times the learning rate.
     pub fn step(&self, taken: u64, factor: f64) -> Step {
-        self.formula().step(self.rate * factor, taken)
+        let step = self.formula().step(self.rate * factor, taken);
+        if self.scikit_learn_rules { Step { epsilon: self.epsilon as f32, ..step } } else { step }
+    }
+
+    /// The settings for a step on `rows` rows.
+    pub fn for_batch(&self, rows: usize) -> Self {
+        let divisor = if self.scikit_learn_rules { rows as f64 } else { 1.0 };
+        Self { weight_decay: self.weight_decay / divisor, ..*self }
     }
 }

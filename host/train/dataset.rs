@@ -256,6 +256,10 @@ pub(super) fn check_finite(
     width: usize,
     number: impl Fn(usize) -> usize,
 ) -> Result<()> {
+    // With no early exit, this pass is vectorized.
+    if values.iter().fold(true, |all, value| all & value.is_finite()) {
+        return Ok(());
+    }
     let Some(at) = values.iter().position(|value| !value.is_finite()) else { return Ok(()) };
     let (row, column) = (number(at / width.max(1)), at % width.max(1));
     Err(invalid(format!("{name} {column} of row {row} is {}", values[at])))

@@ -219,6 +219,7 @@ impl Replica {
         let (slot, Shard { rows, first_row, batch_rows }) = (step % SLOTS, self.shard(step));
         let is_last = self.is_last(segment);
         let Self { model: ModelState { stream, mlp, moments }, settings, training, .. } = self;
+        let settings = &settings.for_batch(batch_rows);
         let StepTable { cursor, current, .. } = &self.tables[slot];
         let (step, pass) = (StepOperand(Some(current.view())), &training.pass);
         let operands = Operands {

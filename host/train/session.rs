@@ -10,7 +10,7 @@ use super::model_state::ModelState;
 use super::profiler::{Label, Profiler};
 use super::{Best, Epoch, Metrics, Phase, Position, Profile, Progress, TrainingState};
 use crate::parallel::{Group, Transport, Warning};
-use crate::{Error, ErrorKind, Mlp, Result, Totals};
+use crate::{Error, ErrorKind, Mlp, OptimizerState, Result, Totals};
 
 /// A run that [`Trainer::start`](super::Trainer::start) has begun.
 ///
@@ -173,6 +173,29 @@ impl Session {
             history: self.history.clone(),
             best: self.best.clone(),
             others: Vec::new(),
+        })
+    }
+
+    /// Copies the optimizer's moments and count of steps to the host.
+    #[doc(hidden)]
+    pub fn optimizer_state(&self) -> Result<OptimizerState> {
+        self.check_not_failed()?;
+        let ModelState { stream, mlp, moments } = self.replicas.first();
+        Ok(OptimizerState {
+            rule: moments.kind,
+            shapes: mlp.architecture.tensors().collect(),
+            moments: moments.read(stream)?,
+            steps: self.position.updates,
+        })
+    }
+
+    /// Changes the learning rate, which is above 0, for the steps to come. The velocity of SGD's
+    /// momentum is kept: the new rate applies only to new gradients.
+    #[doc(hidden)]
+    pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
+        let factor = std::mem::replace(&mut self.config.optimizer.rate, rate) / rate;
+        self.replicas.local.iter_mut().try_for_each(|replica| {
+            replica.model.moments.scale_momentum(&replica.model.stream, factor as f32)
         })
     }
 

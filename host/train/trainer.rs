@@ -11,7 +11,9 @@ use super::profiler::Profiler;
 use super::session::StopRule;
 use super::{Dataset, Epoch, Position, Session, TrainingState};
 use crate::parallel::{Shares, Transport, World};
-use crate::{Device, Error, Loss, Mlp, Objective, Optimizer, Precision, Result, Schedule};
+use crate::{
+    Device, Error, Loss, Mlp, Objective, Optimizer, OptimizerState, Precision, Result, Schedule,
+};
 
 /// Trains a network on its device, with each step fused and replayed from a graph.
 ///
@@ -48,6 +50,7 @@ pub struct Trainer {
     shuffle: bool,
     profile: bool,
     resumed: Option<TrainingState>,
+    optimizer_state: Option<OptimizerState>,
     parallel: ParallelConfig,
 }
 
@@ -71,6 +74,7 @@ impl Trainer {
             shuffle: true,
             profile: false,
             resumed: None,
+            optimizer_state: None,
             parallel: ParallelConfig::default(),
         }
     }
@@ -137,6 +141,20 @@ impl Trainer {
         Self { resumed: Some(state), ..self }
     }
 
+    /// Starts the optimizer from `state`, as [`Session::optimizer_state`] gave it.
+    #[doc(hidden)]
+    pub fn optimizer_state(self, state: Option<OptimizerState>) -> Self {
+        Self { optimizer_state: state, ..self }
+    }
+
+    /// Follows scikit-learn where its updates differ from PyTorch's: the weight decay is divided by
+    /// each batch's rows, and Adam's epsilon is added before the bias correction.
+    #[doc(hidden)]
+    pub fn scikit_learn_rules(mut self) -> Self {
+        self.optimizer.settings.scikit_learn_rules = true;
+        self
+    }
+
     /// Trains a copy of the network on each of `devices`, and ends with the first one's.
     ///
     /// They divide each batch and sum their gradients, so the result is that of one device up to
@@ -183,8 +201,11 @@ impl Trainer {
 
     fn start_session(self, data: &Dataset) -> Result<Session> {
         let config = self.config(data)?;
-        let Self { mut mlp, optimizer, stop, profile, resumed, parallel, .. } = self;
+        let Self { mut mlp, mut optimizer, stop, profile, resumed, parallel, .. } = self;
         let stream = mlp.device().stream()?;
+        if let Some(state) = &self.optimizer_state {
+            optimizer.write_state(&stream, &mlp, state)?;
+        }
         let (mut moments, updates) = optimizer.into_moments(&stream, &mlp)?;
         if let Some(state) = &resumed {
             state.check_resumable(&mlp, &config)?;

@@ -46,22 +46,34 @@ pub(crate) fn allocate(bytes: usize) -> Result<(u64, Box<dyn Send + Sync>)> {
     if start.is_null() {
         return Err(refusal(bytes));
     }
-    #[cfg(target_os = "linux")]
-    if bytes >= HUGE_PAGE {
-        // SAFETY: the range is ours, and the advice changes no contents. If refused, pages stay small.
-        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
-    }
+    ask_for_huge_pages(start, bytes);
     ALLOCATIONS.set(allocations() + 1);
     let address = start.expose_provenance();
     Ok((address as u64, Box::new(Block { address, layout })))
 }
 
 /// An empty vector with room for `len` elements, for sizes that a caller decides.
-pub(crate) fn vec_with_room<T>(len: usize) -> Result<Vec<T>> {
-    let (bytes, mut vec) = (len.saturating_mul(size_of::<T>()), Vec::new());
+pub fn vec_with_room<T>(len: usize) -> Result<Vec<T>> {
+    let (bytes, mut vec) = (len.saturating_mul(size_of::<T>()), Vec::<T>::new());
     check_room(bytes)?;
     vec.try_reserve_exact(len).map_err(|_| refusal(bytes))?;
+    ask_for_huge_pages(vec.as_mut_ptr().cast(), bytes);
     Ok(vec)
+}
+
+/// For as much of a new block as they can cover. Filling it then takes 512 times fewer faults.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+        if bytes >= skipped + HUGE_PAGE {
+            // SAFETY: the range is ours, and the advice changes no contents. If refused, pages stay small.
+            unsafe {
+                libc::madvise(start.add(skipped).cast(), bytes - skipped, libc::MADV_HUGEPAGE)
+            };
+        }
+    }
 }
 
 /// `values.to_vec()`, with an error where that would abort. For the bindings to other languages.

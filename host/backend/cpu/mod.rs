@@ -25,8 +25,8 @@ use super::Activity;
 use crate::Result;
 pub(crate) use cores::Cores;
 pub(crate) use dense::panel_width;
-pub use memory::try_to_vec;
-pub(crate) use memory::{allocate, allocations, available_memory, vec_with_room};
+pub(crate) use memory::{allocate, allocations, available_memory};
+pub use memory::{try_to_vec, vec_with_room};
 pub(crate) use network::fuses;
 
 /// A CPU stream.
