@@ -22,6 +22,9 @@ pub fn classes_of(
     options: &TrainingOptions,
     notes: &mut Vec<Message>,
 ) -> Result<Option<Vec<String>>> {
+    if labels.kind == LabelKind::Classes {
+        return Ok(Some(labels.names.clone()));
+    }
     let (task, rows) = (options.implied_task(), labels.values.len());
     let mut keys = HashSet::default();
     for row in 0..rows {

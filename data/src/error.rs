@@ -110,6 +110,12 @@ impl Error {
         self
     }
 
+    /// Takes the problems' lines for the numbers of rows in memory.
+    pub(crate) fn in_rows(mut self) -> Self {
+        self.problems = self.problems.into_iter().map(Message::in_rows).collect();
+        self
+    }
+
     /// The same, after problems that were found `earlier`.
     pub(crate) fn after(mut self, earlier: Vec<Message>) -> Self {
         self.problems.splice(..0, earlier);

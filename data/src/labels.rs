@@ -33,7 +33,7 @@ pub enum LabelKind {
     Indices,
     /// The numbers of `names`.
     Text,
-    /// The numbers of a model's classes, or [`NO_CLASS`].
+    /// The numbers of a model's classes, or [`NO_CLASS`]. A new model's are `names`.
     Classes,
 }
 

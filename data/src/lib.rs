@@ -43,6 +43,7 @@ mod gaps;
 mod labels;
 mod limits;
 mod locate;
+pub mod memory;
 mod message;
 mod names;
 mod options;

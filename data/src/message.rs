@@ -91,6 +91,11 @@ impl Message {
         Self { place: Some(place), ..self }
     }
 
+    /// Takes its line for the number of a row in memory.
+    pub(crate) fn in_rows(self) -> Self {
+        Self { place: self.line().map(Place::Row).or(self.place), ..self }
+    }
+
     pub(crate) fn in_column(self, column: ColumnName) -> Self {
         Self { column: Some(column), ..self }
     }

@@ -8,6 +8,7 @@ use crate::dates::Times;
 use crate::frame::{Cells, Frame, Schema};
 use crate::message::ColumnName;
 use crate::outputs::{OutputKind, Outputs};
+use crate::predictor::are_finite;
 use crate::ranges::Ranges;
 use crate::scaling::{Scaling, Standard};
 use crate::text::counted;
@@ -131,6 +132,12 @@ impl Recipe {
         scales.get(index).is_some_and(|scale| scale.has_large_offset())
     }
 
+    /// Whether any column is read as text or as dates, which an array cannot have.
+    #[doc(hidden)]
+    pub fn takes_text(&self) -> bool {
+        self.has_text() || self.schema.is_some() && !Times::of(self).columns.is_empty()
+    }
+
     /// One that reads `columns` numbers as they are.
     pub(crate) fn plain(columns: usize, outputs: Outputs) -> Self {
         let (scaling, ranges) = (Scaling::None, Ranges::default());
@@ -226,6 +233,9 @@ impl Recipe {
                 return Ok(Features::Bytes { values, scale: factor });
             }
             Cells::Bytes(values) => values.into_iter().map(f32::from).collect(),
+            Cells::Floats(cells) if self.changes_no_number(frame) && are_finite(&cells) => {
+                return Ok(Features::Floats(cells));
+            }
             Cells::Floats(cells) => cells,
         };
         let standard = |column: usize, origin: f64| {
@@ -265,7 +275,7 @@ impl Recipe {
         let (columns, takes) = (counted(frame.width, "column"), self.columns);
         ensure!(frame.width == takes, Mismatch, "it has {columns}, but the model takes {takes}");
         ensure!(
-            !(frame.is_array && (self.has_text() || !Times::of(self).columns.is_empty())),
+            !(frame.is_array && self.takes_text()),
             Mismatch,
             "it is an array, but the model takes text columns"
         );
@@ -293,6 +303,11 @@ impl Recipe {
             }
         }
         Ok(())
+    }
+
+    fn changes_no_number(&self, frame: &Frame) -> bool {
+        let is_plain = self.scaling == Scaling::None && self.ranges.is_empty() && !self.has_text();
+        is_plain && frame.origins.is_empty()
     }
 
     fn has_text(&self) -> bool {

@@ -87,6 +87,11 @@ impl Scaling {
         Self::Standard(standards)
     }
 
+    /// Whether it takes a centre off the numbers.
+    pub fn centres(&self) -> bool {
+        !matches!(self, Self::None | Self::Bytes)
+    }
+
     pub fn standard(&self, column: usize) -> Standard {
         match self {
             Self::Standard(standards) => standards[column],

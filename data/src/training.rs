@@ -45,8 +45,20 @@ pub struct TrainingData {
 
 impl TrainingData {
     /// Reads `input`, and learns a recipe from its training rows alone.
-    pub fn load(input: Input, read: &ReadOptions, mut options: TrainingOptions) -> Result<Self> {
+    pub fn load(input: Input, read: &ReadOptions, options: TrainingOptions) -> Result<Self> {
         let Input { main, held_out } = input;
+        let read_main = |reading: &Reading| reading.read(&main.with_labels(read)?, None);
+        Self::prepare(read_main, held_out, Some(Crc::new()), read, options)
+    }
+
+    /// From the rows that `read_main` gives. With no `sum`, the checksum is 0.
+    pub(crate) fn prepare(
+        read_main: impl FnOnce(&Reading) -> Result<Frame>,
+        held_out: Option<Files>,
+        mut sum: Option<Crc>,
+        read: &ReadOptions,
+        mut options: TrainingOptions,
+    ) -> Result<Self> {
         let resumed = options.resumed_recipe.as_ref().filter(|_| options.model_recipe.is_none());
         options.auto |= resumed.is_some_and(Recipe::is_auto);
         let (validation_files, share) =
@@ -59,7 +71,7 @@ impl TrainingData {
         reading.weights = options.row_weights.clone().map(WeightSource::Given);
         reading.revision =
             options.resumed_recipe.as_ref().map_or(reading.revision, |it| it.revision);
-        let mut training = reading.read(&main.with_labels(read)?, None)?;
+        let mut training = read_main(&reading)?;
         let learner = Learner::new(&mut training, &reading)?;
         let mut notes = std::mem::take(&mut training.notes);
 
@@ -103,14 +115,15 @@ impl TrainingData {
         validation.iter_mut().for_each(|frame| frame.truncate(limit));
         notes.extend(summary::of(&recipe, &training, validation.as_ref(), share > 0.0));
 
-        let mut sum = Crc::new();
         let weights_name = training.weights.as_ref().map(|weights| weights.name.clone());
         let mut prepare = |mut frame: Frame, set: &str| {
-            dataset(&mut frame, &recipe, set, &mut sum).map_err(|error| error.in_file(&frame.name))
+            dataset(&mut frame, &recipe, set, sum.as_mut())
+                .map_err(|error| error.in_file(&frame.name))
         };
         let (training, class_counts) = prepare(training, "training")?;
         let validation = validation.map(|frame| prepare(frame, "validation")).transpose()?;
-        let (validation, checksum) = (validation.map(|(dataset, _)| dataset), sum.sum());
+        let (validation, checksum) =
+            (validation.map(|(dataset, _)| dataset), sum.map_or(0, |sum| sum.sum()));
         Ok(Self { training, validation, recipe, class_counts, weights_name, checksum, notes })
     }
 }
@@ -255,17 +268,19 @@ fn dataset(
     frame: &mut Frame,
     recipe: &Recipe,
     set: &str,
-    sum: &mut Crc,
+    sum: Option<&mut Crc>,
 ) -> Result<(Dataset, Vec<f64>)> {
     let weights = frame.weights.take().map(|weights| weights.values);
     let (features, targets) = recipe.examples(frame)?;
-    add_to_checksum(sum, &features, &targets);
+    if let Some(sum) = sum {
+        add_to_checksum(sum, &features, &targets);
+        sum.update(bytemuck::cast_slice(weights.as_deref().unwrap_or_default()));
+    }
     let counts = count_classes(&recipe.outputs, &targets, weights.as_deref());
     let invalid = |error: warpmill::Error| Error::from(problem!(Value, "{error}"));
     let mut dataset = Dataset::new(features, recipe.inputs(), targets).map_err(invalid)?;
     if let Some(weights) = weights {
         ensure!(weights.iter().any(|&weight| weight > 0.0), Value, "every {set} row has weight 0");
-        sum.update(bytemuck::cast_slice(&weights));
         dataset = dataset.weights(weights).map_err(invalid)?;
     }
     Ok((dataset, counts))

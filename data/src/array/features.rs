@@ -57,7 +57,7 @@ pub fn read(
             };
         }
         frame.weights = weights.take();
-        handle_gaps(&mut frame, &inputs, &mut gaps);
+        handle_gaps(&mut frame, &inputs, &ColumnName::Index, &mut gaps);
         if end == rows {
             array.finish()?;
             notes.extend(gaps.finish()?);
@@ -161,9 +161,8 @@ fn next_rows(
             Some(input) => matrix.set(row, input, element.number(bytes)),
             None => labels.offer(row, column, bytes),
         })?;
-        let origins =
-            matrix.origins.iter().map(|&origin| if origin.is_nan() { 0.0 } else { origin });
-        (Cells::Floats(matrix.cells), origins.collect())
+        let (cells, origins) = matrix.finish();
+        (Cells::Floats(cells), origins)
     };
     let mut labels = labels.finish();
     if reading.revision == 0 {
@@ -173,7 +172,7 @@ fn next_rows(
 }
 
 /// A matrix of `f32`, from which an origin is taken off each column that needs it, such as a time.
-struct Centred {
+pub struct Centred {
     cells: Vec<f32>,
     /// NaN until a column's first value, which is its origin for as long as the column is narrow.
     origins: Vec<f64>,
@@ -181,7 +180,7 @@ struct Centred {
 }
 
 impl Centred {
-    fn new(rows: usize, width: usize, centres: bool, reading: &Reading) -> Result<Self> {
+    pub fn new(rows: usize, width: usize, centres: bool, reading: &Reading) -> Result<Self> {
         let origin = |column| match reading.recipe() {
             None if centres => f64::NAN,
             Some(recipe) if centres && recipe.columns == width => {
@@ -194,8 +193,14 @@ impl Centred {
         Ok(Self { cells, origins, are_fixed: reading.recipe().is_some() })
     }
 
+    /// The cells, and each column's origin.
+    pub fn finish(mut self) -> (Vec<f32>, Vec<f64>) {
+        self.origins.iter_mut().filter(|origin| origin.is_nan()).for_each(|origin| *origin = 0.0);
+        (self.cells, self.origins)
+    }
+
     #[inline]
-    fn set(&mut self, row: usize, column: usize, value: f64) {
+    pub fn set(&mut self, row: usize, column: usize, value: f64) {
         let (width, origin) = (self.origins.len(), &mut self.origins[column]);
         if *origin == 0.0 || !(value as f32).is_finite() {
             self.cells[row * width + column] = value as f32;
@@ -214,14 +219,19 @@ impl Centred {
 }
 
 /// Deals with NaNs and infinities. The frame's columns are these `inputs` of the array.
-fn handle_gaps(frame: &mut Frame, inputs: &[usize], gaps: &mut Gaps) {
+pub fn handle_gaps(
+    frame: &mut Frame,
+    inputs: &[usize],
+    name_of: &dyn Fn(usize) -> ColumnName,
+    gaps: &mut Gaps,
+) {
     let mut is_dropped = vec![false; frame.rows];
     let mut handle = |value: f64, row: usize, column: usize, role: Role| {
         let (gap, text) = match value.is_nan() {
             true => (Gap::Missing, "NaN"),
             false => (Gap::TooLarge, if value > 0.0 { "inf" } else { "-inf" }),
         };
-        let (place, name) = (frame.places.of(row), &|| ColumnName::Index(column));
+        let (place, name) = (frame.places.of(row), &|| name_of(column));
         let cell = Cell { text, place, column, name, role, may_be_text: false };
         is_dropped[row] |= !gaps.handle(gap, cell);
     };

@@ -12,7 +12,7 @@ use std::io::Read;
 use bytemuck::Zeroable;
 
 use self::element::Element;
-pub use self::features::read;
+pub use self::features::{Centred, handle_gaps, read};
 use crate::format::Format;
 use crate::source::Content;
 use crate::{Result, limits};

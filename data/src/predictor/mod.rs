@@ -1,6 +1,7 @@
 //! A model together with its preprocessing.
 
 mod file;
+mod memory;
 mod networks;
 mod predictions;
 mod rows;
@@ -14,7 +15,7 @@ use warpmill::store::Model;
 use warpmill::{Activation, Device};
 
 pub use self::file::Report;
-pub use self::networks::Networks;
+pub use self::networks::{Networks, are_finite};
 pub use self::predictions::{Prediction, Predictions};
 pub use self::rows::Value;
 use crate::findings::{Findings, Topic};

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use warpmill::store::Model;
-use warpmill::{Device, Features, Mlp, Stream, Workspace};
+use warpmill::{Buffer, Device, Features, Mlp, Stream, Workspace};
 
 use crate::Result;
 use crate::outputs::Outputs;
@@ -16,8 +16,17 @@ const MOST_BATCH_ROWS: usize = 1 << 15;
 pub struct Networks {
     /// At least one, all of one architecture.
     members: Vec<Mlp>,
-    /// Those that no thread is using. Each has a workspace for every member.
-    workers: Mutex<Vec<(Stream, Vec<Workspace>)>>,
+    /// Those that no thread is using.
+    workers: Mutex<Vec<Worker>>,
+}
+
+/// What one thread predicts in. It is kept, so that a single row costs no allocation on the device.
+struct Worker {
+    stream: Stream,
+    /// One for each member.
+    workspaces: Vec<Workspace>,
+    input: Buffer<f32>,
+    output: Buffer<f32>,
 }
 
 impl Networks {
@@ -89,31 +98,35 @@ impl Networks {
     }
 
     /// Each member's outputs for all the rows, one member after another.
-    fn run(&self, input: &[f32]) -> Result<Vec<f32>> {
+    fn run(&self, rows: &[f32]) -> Result<Vec<f32>> {
         let workers = || self.workers.lock().unwrap_or_else(PoisonError::into_inner);
         let idle = workers().pop();
-        let (stream, mut workspaces) = match idle {
-            Some(worker) => worker,
-            None => {
-                let stream = self.first().device().stream()?;
-                let each = self.members.iter().map(|mlp| mlp.workspace(&stream, self.batch_rows()));
-                let workspaces = each.collect::<warpmill::Result<_>>()?;
-                (stream, workspaces)
-            }
-        };
-        let len = input.len() / self.first().inputs() * self.first().outputs();
-        let (input, mut output) = (stream.upload(input)?, stream.zeros(len * self.members.len())?);
-        for (member, (mlp, workspace)) in self.members.iter().zip(&mut workspaces).enumerate() {
-            let own = output.slice_mut(member * len..(member + 1) * len)?;
-            mlp.predict_with(&stream, workspace, &input, own)?;
+        let mut worker = idle.map_or_else(|| self.new_worker(), Ok)?;
+        let Worker { stream, workspaces, input, output } = &mut worker;
+        let len = rows.len() / self.first().inputs() * self.first().outputs();
+        let all = len * self.members.len();
+        if input.len() < rows.len() {
+            (*input, *output) = (stream.zeros(rows.len())?, stream.zeros(all)?);
         }
-        let output = stream.download(&output)?;
-        workers().push((stream, workspaces));
-        Ok(output)
+        stream.copy(rows, input.slice_mut(..rows.len())?)?;
+        for (member, (mlp, workspace)) in self.members.iter().zip(workspaces).enumerate() {
+            let own = output.slice_mut(member * len..(member + 1) * len)?;
+            mlp.predict_with(stream, workspace, input.slice(..rows.len())?, own)?;
+        }
+        let outputs = stream.download(output.slice(..all)?)?;
+        workers().push(worker);
+        Ok(outputs)
+    }
+
+    fn new_worker(&self) -> Result<Worker> {
+        let stream = self.first().device().stream()?;
+        let each = self.members.iter().map(|mlp| mlp.workspace(&stream, self.batch_rows()));
+        let workspaces = each.collect::<warpmill::Result<_>>()?;
+        Ok(Worker { input: stream.zeros(0)?, output: stream.zeros(0)?, stream, workspaces })
     }
 }
 
 /// With no early exit, so that it is vectorized.
-fn are_finite(values: &[f32]) -> bool {
+pub fn are_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
 }

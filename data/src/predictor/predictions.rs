@@ -33,6 +33,18 @@ impl Predictions {
         Self { recipe, values, dropped, kept_names, kept, notes: Vec::new() }
     }
 
+    /// Adds the rows of `later`.
+    pub(super) fn append(&mut self, later: Self) {
+        let before = self.len();
+        self.dropped.extend(later.dropped.into_iter().map(|row| before + row));
+        self.values.extend(later.values);
+    }
+
+    /// The [values](Prediction::values) of the rows that were not dropped, one row after another.
+    pub fn into_values(self) -> Vec<f64> {
+        self.values
+    }
+
     /// The number of rows, dropped ones included.
     pub fn len(&self) -> usize {
         self.values.len() / self.recipe.output_names().len() + self.dropped.len()

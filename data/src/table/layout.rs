@@ -14,7 +14,7 @@ use crate::text::{counted, shortened};
 use crate::{Message, ReadOptions, Result, Setting, limits};
 
 /// The most rows that are looked at.
-const SAMPLE_ROWS: usize = 1000;
+pub const SAMPLE_ROWS: usize = 1000;
 /// Fewer values than this do not show what a column is like.
 pub const MIN_SAMPLE: usize = 20;
 
@@ -125,6 +125,31 @@ impl Layout {
         })
     }
 
+    /// The layout of records that need no splitting, of which `sample` are the first.
+    pub fn of_rows(
+        header: Option<Row>,
+        sample: &[Row],
+        width: usize,
+        options: &ReadOptions,
+    ) -> Self {
+        let (data, mut notes): (Vec<&Row>, _) = (sample.iter().collect(), Vec::new());
+        let (columns, index_field) = columns(width, header.as_ref(), &data, &mut notes);
+        Self {
+            delimiter: b',',
+            comments: Comments::of(&[], b',', 0),
+            notation: notation(&columns, b',', options),
+            // With no cells, so that no row can be taken for the header again.
+            header: header.map(|row| Row { cells: Vec::new(), ..row }),
+            first_line: 0,
+            width,
+            widths: width..=width,
+            columns,
+            index_field,
+            sampled_rows: sample.len(),
+            notes,
+        }
+    }
+
     /// Takes the table to have one of its [`Self::widths`].
     pub fn set_width(&mut self, width: usize) {
         let empty = |field: usize| Column { name: field.to_string(), field, sample: Vec::new() };
@@ -154,10 +179,20 @@ impl Layout {
 
     /// Fills such samples from the rest of the whole `text`. Any fault in it is met again later.
     pub fn sample_further(&mut self, text: impl Read, options: &ReadOptions) {
-        let (mut records, mut record, mut rows) = (self.records(text), Record::default(), 0);
+        let mut records = self.records(text);
+        self.sample_records(|record| records.read(record).unwrap_or(false), options);
+    }
+
+    /// The same, from all the records that `read` gives before it says that there are no more.
+    pub fn sample_records(
+        &mut self,
+        mut read: impl FnMut(&mut Record) -> bool,
+        options: &ReadOptions,
+    ) {
+        let (mut record, mut rows) = (Record::default(), 0);
         let is_sparse = |column: &&mut Column| column.sample.len() < MIN_SAMPLE;
         let mut sparse: Vec<&mut Column> = self.columns.iter_mut().filter(is_sparse).collect();
-        while !sparse.is_empty() && records.read(&mut record).unwrap_or(false) {
+        while !sparse.is_empty() && read(&mut record) {
             let is_row = record.kind == RecordKind::Row && record.line >= self.first_line;
             rows += usize::from(is_row);
             if !is_row || rows <= self.sampled_rows {

@@ -9,6 +9,7 @@ mod ensembles;
 mod files;
 mod folders;
 mod labels;
+mod memory;
 mod predictor;
 mod problems;
 mod ranges;

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::text::Counts;
 use crate::frame::Frame;
+use crate::message::Place;
 use crate::names::words;
 
 /// Fewer rows than this do not show that a column is an id.
@@ -61,8 +62,11 @@ pub fn is_numeric_id(frame: &Frame, column: usize, name: &str) -> bool {
             || word.strip_suffix('s').is_some_and(|word| SEQUENCE_WORDS.contains(&word))
     };
     // Unlike a run of years, a row number is no larger than its line's.
-    let starts_low =
-        (0.0..=f64::from(frame.places.numbers[0]) + 1.0).contains(&frame.value(0, column));
+    let line = match frame.places.of(0) {
+        Place::Line(line) => line,
+        Place::Row(row) => row + 2,
+    };
+    let starts_low = (0.0..=line as f64 + 1.0).contains(&frame.value(0, column));
     starts_low && !words.iter().any(is_measure) && counts_rows(frame, column)
 }
 

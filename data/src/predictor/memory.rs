@@ -1,0 +1,58 @@
+//! Predicting a matrix or columns that the caller has in memory.
+
+use super::{Predictions, Predictor};
+use crate::findings::{Findings, Topic};
+use crate::frame::Frame;
+use crate::gaps::Gaps;
+use crate::memory::{NAME, Rows};
+use crate::reading::{Purpose, Reading};
+use crate::scaling::Scaling;
+use crate::{ReadOptions, Result, summary};
+
+impl Predictor {
+    /// The predictions for `rows`. Columns are matched by name, or by position where there are no
+    /// names. A model with no preprocessing takes the numbers as they are, even bytes.
+    pub fn predict_memory(&self, rows: &Rows) -> Result<Predictions> {
+        let mut predictions = self.predict_all(rows).map_err(|error| error.in_file(NAME))?;
+        predictions.notes = predictions.notes.into_iter().map(|it| it.in_file(NAME)).collect();
+        Ok(predictions)
+    }
+
+    fn predict_all(&self, rows: &Rows) -> Result<Predictions> {
+        let options = ReadOptions { missing: self.missing, ..ReadOptions::default() };
+        let reading = Reading::new(&options, Purpose::Prediction(&self.recipe));
+        let mut gaps = Gaps::new(reading.gap_rule(), false);
+        let Some(numbers) = rows.numbers_for(Some(&self.recipe)) else {
+            let mut frame = rows.read(&reading, true)?;
+            let mut predictions = self.apply(&self.recipe, &mut frame, &mut gaps.findings)?;
+            predictions.notes = [frame.notes, gaps.finish()?].concat();
+            return Ok(predictions);
+        };
+        let (count, batch) = (rows.count()?, self.batch_rows());
+        let centres = self.recipe.scaling.centres();
+        let mut predict_from = |first: usize| {
+            let span = first..count.min(first + batch);
+            let mut frame = rows.read_matrix(numbers, span, &reading, centres, &mut gaps)?;
+            if first == 0 {
+                self.check_scale(&frame, &mut gaps.findings);
+            }
+            self.apply(&self.recipe, &mut frame, &mut gaps.findings)
+        };
+        let mut all = predict_from(0)?;
+        for first in (batch..count).step_by(batch) {
+            all.append(predict_from(first)?);
+        }
+        all.notes = gaps.finish()?;
+        Ok(all)
+    }
+
+    /// Bytes in memory are just small whole numbers, so only a model that learnt an image's can
+    /// be given the wrong scale.
+    fn check_scale(&self, frame: &Frame, findings: &mut Findings) {
+        if self.recipe.scaling == Scaling::Bytes
+            && let Some(warning) = summary::other_scale(&self.recipe, frame)
+        {
+            findings.add(Topic::OtherScale, 0, || warning);
+        }
+    }
+}
