@@ -4,6 +4,7 @@ mod array;
 mod backend;
 mod device;
 mod error;
+mod estimator;
 mod gil;
 mod nn;
 mod process;
@@ -33,6 +34,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_class::<device::Device>()?;
     backend::register(module)?;
+    estimator::register(module)?;
     nn::register(module)?;
     // PyO3 lists every name there, and the stubs would have to repeat them.
     module.delattr("__all__")

@@ -8,12 +8,15 @@ from warpmill._native import Array, Device, Event, Graph, Stream, __version__, f
 if TYPE_CHECKING:
     from warpmill import nn, ops
     from warpmill._arrays import array, zeros
+    from warpmill._estimators import MLPClassifier, MLPRegressor
 
 __all__ = [
     "Array",
     "Device",
     "Event",
     "Graph",
+    "MLPClassifier",
+    "MLPRegressor",
     "Stream",
     "__version__",
     "array",
@@ -25,6 +28,8 @@ __all__ = [
 
 # Names and their modules, imported on first use so that the command line starts at once.
 _LAZY: dict[str, str] = {
+    "MLPClassifier": "warpmill._estimators",
+    "MLPRegressor": "warpmill._estimators",
     "array": "warpmill._arrays",
     "zeros": "warpmill._arrays",
 }
