@@ -235,6 +235,13 @@ def test_a_second_derivative_is_an_error():
             network(torch.autograd.forward_ad.make_dual(x, x))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch does not trace")
+def test_tracing_is_an_error():
+    network, x = make()
+    with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be traced"):
+        torch.jit.trace(network, x)
+
+
 def test_copies_and_files(tmp_path):
     network, x = make()
     expected, path = network(x), tmp_path / "model.safetensors"
@@ -288,6 +295,8 @@ def test_tensors_are_shared_both_ways(device):
     tensor = torch.ones(3, 4, device=device)
     array = warpmill.from_dlpack(tensor[:, 1:])
     assert ops.scale(2, array, out=array) is array and tensor.sum() == 21
+    with pytest.raises(ValueError, match="resolve_neg"):
+        ops.sum(torch.tensor([1j], device=device).conj().imag)
     assert torch.from_dlpack(array).data_ptr() == tensor[:, 1:].data_ptr()
     assert ops.gemm(tensor, tensor.T, out=torch.empty(3, 3, device=device)).equal(tensor @ tensor.T)
 

@@ -19,6 +19,8 @@ __all__ = ["Network"]
 
 # Whether the running backward pass has `retain_graph`. PyTorch has no public way to ask.
 _retains_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+# A trace would hold the empty output, and not the kernels that fill it. Later versions have none.
+_is_tracing = getattr(torch.jit, "is_tracing", lambda: False)
 
 
 class Network(torch.nn.Module):
@@ -87,6 +89,8 @@ class Network(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """The output for `x`, on PyTorch's current stream."""
+        if _is_tracing():
+            raise RuntimeError("warpmill.torch.Network cannot be traced")
         parameters = self._tensors()
         if x.dtype in (torch.float16, torch.bfloat16) and _is_autocast(x.device):
             x = x.float()

@@ -101,6 +101,12 @@ fn request<'py>(
         let kind = object.get_type().name()?;
         return Err(Error::of_type(format!("`{name}` is a {kind}, not an array with __dlpack__")));
     };
+    // PyTorch would lend such a view's memory, and say nothing of its sign.
+    if let Some(is_negated) = object.getattr_opt(intern!(py, "is_neg"))?
+        && is_negated.call0()?.is_truthy()?
+    {
+        return Err(Error::value(format!("`{name}` is negated lazily; call its resolve_neg()")));
+    }
     let options = PyDict::new(py);
     if let Some(ordinal) = ordinal_of(object)? {
         check_card(name, ordinal, stream)?;
