@@ -86,3 +86,24 @@ fn instruction_sets_parse_by_name() {
     }
     assert!("mmx".parse::<Isa>().unwrap_err().to_string().contains("portable"));
 }
+
+#[test]
+fn borrowed_threads_do_every_task_and_pass_on_a_panic() {
+    /// Leaves one thread out, as a runtime may.
+    fn region(threads: usize, job: &(dyn Fn(usize) + Sync)) {
+        thread::scope(|scope| (0..threads - 1).for_each(|it| drop(scope.spawn(move || job(it)))));
+    }
+
+    // SAFETY: `region` numbers its threads from 0, and joins them.
+    let pool = unsafe { Pool::borrowed(4, region) };
+    let fail = || pool.for_each(9, |_, _| resume_unwind(Box::new(7)));
+    assert_eq!(catch_unwind(AssertUnwindSafe(fail)).unwrap_err().downcast_ref(), Some(&7));
+    for tasks in [2, 9] {
+        let sum = AtomicUsize::new(0);
+        pool.for_each(tasks, |thread, task| {
+            assert!(thread < tasks);
+            sum.fetch_add(1 << task, SeqCst);
+        });
+        assert_eq!(sum.into_inner(), (1 << tasks) - 1);
+    }
+}

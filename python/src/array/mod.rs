@@ -62,9 +62,10 @@ impl Array {
 
     /// Whether the two are the very same elements, in the same order.
     pub fn is_same(&self, other: &Self) -> bool {
-        // SAFETY: only the addresses are compared.
-        let is_same_span = with_element!(self.dtype, T => unsafe {
-            self.alias::<T>().zip(other.alias()).is_some_and(|(ours, theirs)| ours.is_same(&theirs))
+        let is_same_span = with_element!(self.dtype, T => {
+            // SAFETY: only the addresses are compared.
+            let (ours, theirs) = unsafe { (self.alias::<T>(), other.alias()) };
+            ours.zip(theirs).is_some_and(|(ours, theirs)| ours.is_same(&theirs))
         });
         is_same_span
             && self.device.ordinal() == other.device.ordinal()
