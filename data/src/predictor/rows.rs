@@ -111,7 +111,7 @@ impl Predictor {
             (Some(known), _) => known.code(cell, &mut gaps.findings),
             (_, Some(order)) => dates::seconds(&text, order),
             _ => match self.recipe.schema.as_ref().and_then(|schema| schema.unit(column)) {
-                Some(unit) => Notation::POINT.number(&unit.strip(&text)),
+                Some(unit) => unit.number(&text, Notation::POINT),
                 None => Notation::POINT.number(&text),
             },
         };

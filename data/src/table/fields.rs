@@ -220,7 +220,7 @@ impl<'a> FieldReader<'a> {
         let value = match values {
             Some(values) => self.texts[values].code(cell, spelling, &mut self.gaps.findings),
             None => match self.units.get(slot) {
-                Some(Some(unit)) => layout.notation.number(&unit.strip(text)),
+                Some(Some(unit)) => unit.number(text, layout.notation),
                 _ => layout.notation.number(text),
             },
         };

@@ -4,10 +4,13 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::cell;
+use super::cell::{self, Notation};
+use crate::gaps::Gap;
 
 /// The share of a column's sample that has to agree on its unit.
 const LEAST_SHARE: f64 = 0.95;
+/// In a file with decimal points, a comma in an amount of one of these sets off thousands.
+const COMMA_GROUPED: [&str; 4] = ["$", "£", "¥", "₹"];
 
 /// What stands around each number of a column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,8 +37,14 @@ impl Unit {
         })
     }
 
+    /// The number in `text`, which has this unit or none.
+    pub fn number(&self, text: &str, mut notation: Notation) -> Result<f64, Gap> {
+        notation.groups |= notation.mark == Some('.') && COMMA_GROUPED.contains(&&*self.before);
+        notation.number(&self.strip(text))
+    }
+
     /// `text` without this unit. With any other, it stays as it is and so is no number.
-    pub fn strip<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    fn strip<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match split(text) {
             (_, before, _, after) if before != self.before || after != self.after => text.into(),
             ("", _, number, _) => number.into(),

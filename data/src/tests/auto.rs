@@ -258,6 +258,16 @@ fn numbers_with_one_unit_are_numbers() {
 }
 
 #[test]
+fn a_comma_in_dollars_sets_off_thousands() {
+    let load = |cell: fn(usize) -> String| load_bytes(table("fee", 30, cell), "", auto());
+    let data = load(|at| format!("\"${},250\"", at * at + 1)).unwrap();
+    assert_eq!(data.checksum, load(|at| format!("{}250", at * at + 1)).unwrap().checksum);
+    let predictions = predictor(&data).predict(&[["$5,000".into()], [5000.0.into()]]).unwrap();
+    assert_eq!(predictions.get(0).unwrap().values(), predictions.get(1).unwrap().values());
+    assert_refused(load(|at| format!("\"{},250 kg\"", at * at + 1)), "is ambiguous");
+}
+
+#[test]
 fn a_count_is_told_from_classes() {
     let load = |name: &str, rows: &[usize], how| {
         let labels = rows.iter().enumerate().flat_map(|(label, &rows)| vec![label; rows]);
