@@ -90,6 +90,7 @@ fn by_schema(
         if schema.has_header || layout.has_header() {
             selection.messages.push(note!("matched the columns by position, for lack of names"));
         }
+        selection.messages.extend(id_or_label_warning(schema, &names));
     }
     let (inputs, absent) = match_names(&names, &schema.inputs);
     selection.inputs = inputs;
@@ -99,6 +100,16 @@ fn by_schema(
     selection.labels =
         labels.unwrap_or_else(|| finder.all(&reading.options.label, &[Setting::Label]));
     finder.finish()
+}
+
+/// A table without its ids is as wide as one without its labels, which `names` takes it for.
+fn id_or_label_warning(schema: &Schema, names: &[String]) -> Option<Message> {
+    let has = |columns: &[String]| columns.iter().any(|name| names.contains(name));
+    let is_open =
+        schema.ids.len() == schema.labels.len() && has(&schema.ids) && !has(&schema.labels);
+    let ids: Vec<_> = schema.ids.iter().map(|name| schema.name_of(name).brief()).collect();
+    let ids = listed(&ids, 8);
+    is_open.then(|| warning!("with no names, it is taken to have the id ({ids}) and no label"))
 }
 
 /// The schema's names for a table of `width` columns in the training table's order. A column of

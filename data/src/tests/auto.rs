@@ -240,6 +240,17 @@ fn ids_are_left_out_and_measurements_are_not() {
 }
 
 #[test]
+fn a_nameless_table_that_may_lack_its_id_gets_a_warning() {
+    let predictor = predictor(&load_auto(table("id,a", 30, |at| format!("{at},{}", at % 5)), ""));
+    let warns = |rows: &str| {
+        let take = |_: &crate::Predictions| -> Result<()> { Ok(()) };
+        let report = predictor.predict_file(input(rows).unwrap(), &options(""), take).unwrap();
+        lines(&report.notes).iter().any(|line| line.contains("to have the id (id) and no label"))
+    };
+    assert_eq!(["3,2\n", "3\n", "7,3,2.5\n", "a,y\n3,2\n"].map(warns), [true, false, false, false]);
+}
+
+#[test]
 fn numbers_with_one_unit_are_numbers() {
     let table = |row: &dyn Fn(usize) -> String| -> String {
         (0..30).fold("fee,mass,price\n".into(), |all, at| all + &row(at * at % 31 + at) + "\n")
@@ -294,6 +305,10 @@ fn a_count_is_told_from_classes() {
 fn a_table_with_little_to_learn_gives_a_result_or_one_line() {
     assert_refused(load_bytes("x,y\n1,\n2,NA\n", "", auto()), "column \"y\": no row has a label");
     assert_refused(load_bytes("x,y\n1,a\n2,a\n", "", auto()), "every label is a");
+    assert!(
+        load_bytes(mixed().replace("id,", "n,"), "", TrainingOptions { limit: Some(0), ..auto() })
+            .is_err()
+    );
     let data = load_auto("x,e,t,y\n1,,a,0.5\n1,,a,1.5\n", "");
     assert_says(&data.notes, "no column varies");
     assert_eq!(inputs(&data, "x,e,t", "2,3,b"), [0.0]);

@@ -48,6 +48,9 @@ pub fn is_text_id(counts: &Counts) -> bool {
 
 /// Whether the numbers in `column` are an id, going by them and by its `name`.
 pub fn is_numeric_id(frame: &Frame, column: usize, name: &str) -> bool {
+    if frame.rows < LEAST_ROWS {
+        return false;
+    }
     let words = words(name);
     let is_among = |word: &String, list: &[&str]| list.contains(&word.as_str());
     let is_named_so = is_among(&words.concat(), &ID_NAMES)
