@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::words;
+use crate::names::{is_among, words};
 
 /// Words in a label's name, in the singular, that say which it is.
 const CLASS_WORDS: [&str; 13] = [
@@ -14,6 +14,7 @@ const QUANTITY_WORDS: [&str; 22] = [
     "score", "star", "point", "quality", "age", "year", "month", "week", "day", "hour", "size",
     "price",
 ];
+const COUNT_PREFIXES: [&str; 5] = ["n", "num", "number", "count", "total"];
 /// Fewer values than this have no shape to judge by.
 const LEAST_VALUES: usize = 5;
 /// The largest count is in at most this share as many rows as the commonest.
@@ -24,14 +25,14 @@ const CHANCE: f64 = 3.0;
 /// Why the whole-number `labels` of the column called `name` look like a quantity, if they do.
 pub fn sign_of_quantity(labels: &[f64], name: &str) -> Option<&'static str> {
     let words = words(name);
-    let has = |list: &[&str]| {
-        let is_listed = |word: &str| list.contains(&word);
-        words.iter().any(|word| is_listed(word) || word.strip_suffix('s').is_some_and(is_listed))
-    };
+    let has = |list: &[&str]| words.iter().any(|word| is_among(word, list));
+    // `species_count` and `n_classes` count what their other word names.
+    let counts = words.first().is_some_and(|word| COUNT_PREFIXES.contains(&word.as_str()))
+        || words.last().is_some_and(|word| is_among(word, &["count", "total"]));
     let mut rows = BTreeMap::new();
     labels.iter().for_each(|&label| *rows.entry(label as i64).or_insert(0.0) += 1.0);
     let rows: Vec<f64> = rows.into_values().collect();
-    if has(&CLASS_WORDS) {
+    if has(&CLASS_WORDS) && !counts {
         None
     } else if has(&QUANTITY_WORDS) {
         Some("the column's name suggests one")

@@ -81,6 +81,11 @@ pub fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(folded).collect()
 }
 
+/// Whether `list` has `word`, or has it less a final `s`.
+pub fn is_among(word: &str, list: &[&str]) -> bool {
+    list.contains(&word) || word.strip_suffix('s').is_some_and(|word| list.contains(&word))
+}
+
 /// What the spellings of one value have in common: [`folded`], and one notation for a number.
 pub fn meaning(text: &str) -> String {
     let text = folded(text);

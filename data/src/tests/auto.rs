@@ -286,15 +286,19 @@ fn a_count_is_told_from_classes() {
         load_bytes(format!("x,{name}\n{rows}"), "", how).unwrap()
     };
     let (count, flat, ragged) = ([20, 50, 40, 20, 8, 2], [30; 6], [90, 5, 80, 5, 40, 5]);
-    for (name, rows) in [("y", count), ("rating", flat)] {
+    for (name, rows) in [("y", count), ("rating", flat), ("species_count", flat), ("n_types", flat)]
+    {
         let data = load(name, &rows, auto());
         assert_eq!(data.recipe.output_kind(), OutputKind::Values);
         assert_says(&data.notes, "for classes, use `Task::Classify`");
     }
     let plain = TrainingOptions::default();
-    for (name, rows, how) in
-        [("y", flat, auto()), ("y", ragged, auto()), ("class", count, auto()), ("y", count, plain)]
-    {
+    for (name, rows, how) in [
+        ("y", flat, auto()),
+        ("y", ragged, auto()),
+        ("class_number", count, auto()),
+        ("y", count, plain),
+    ] {
         let data = load(name, &rows, how);
         assert_eq!(data.recipe.classes().len(), 6);
         assert_says(&data.notes, "use `Task::Regress`");

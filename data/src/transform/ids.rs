@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::text::Counts;
 use crate::frame::Frame;
 use crate::message::Place;
-use crate::names::words;
+use crate::names::{is_among, words};
 
 /// Fewer rows than this do not show that a column is an id.
 const LEAST_ROWS: usize = 8;
@@ -52,18 +52,15 @@ pub fn is_numeric_id(frame: &Frame, column: usize, name: &str) -> bool {
         return false;
     }
     let words = words(name);
-    let is_among = |word: &String, list: &[&str]| list.contains(&word.as_str());
-    let is_named_so = is_among(&words.concat(), &ID_NAMES)
-        || words.first().into_iter().chain(words.last()).any(|word| is_among(word, &ID_WORDS));
+    let is_id_word = |word: &String| ID_WORDS.contains(&word.as_str());
+    let is_named_so = ID_NAMES.contains(&words.concat().as_str())
+        || words.first().into_iter().chain(words.last()).any(is_id_word);
     if is_named_so {
         let values = (0..frame.rows).map(|row| frame.value(row, column));
         let whole = values.filter(|value| value.fract() == 0.0).map(f64::to_bits);
         return are_nearly_all(whole.collect::<HashSet<_>>().len(), frame.rows);
     }
-    let is_measure = |word: &String| {
-        SEQUENCE_WORDS.contains(&word.as_str())
-            || word.strip_suffix('s').is_some_and(|word| SEQUENCE_WORDS.contains(&word))
-    };
+    let is_measure = |word: &String| is_among(word, &SEQUENCE_WORDS);
     // Unlike a run of years, a row number is no larger than its line's.
     let line = match frame.places.of(0) {
         Place::Line(line) => line,
