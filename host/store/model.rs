@@ -44,7 +44,7 @@ pub struct Model {
 pub struct FileFormat {
     /// `None` for a file of PyTorch's.
     pub version: Option<u32>,
-    /// For a checkpoint, the epochs that have ended.
+    /// For a checkpoint, the most epochs that any member has ended.
     pub epochs: Option<usize>,
 }
 
@@ -80,7 +80,12 @@ impl Model {
 
     /// Each network as a model with these notes: one, unless this is an [ensemble](Self::ensemble).
     pub fn members(&self) -> impl ExactSizeIterator<Item = Self> {
-        self.weights.iter().map(|weights| Self { weights: vec![weights.clone()], ..self.clone() })
+        self.weights.iter().map(|weights| Self {
+            architecture: self.architecture.clone(),
+            weights: vec![weights.clone()],
+            notes: self.notes.clone(),
+            ..*self
+        })
     }
 
     /// Reads a model, or the model in a [`Checkpoint`], and verifies its checksum if it has one.
@@ -101,7 +106,8 @@ impl Model {
         let version = file.version();
         if Checkpoint::is_in(&file) {
             let checkpoint = Checkpoint::from_tensors(file)?;
-            let epochs = Some(checkpoint.state.history().len());
+            let members = [&checkpoint.state].into_iter().chain(&checkpoint.state.others);
+            let epochs = members.map(|member| member.history().len()).max();
             return Ok(Self { file: Some(FileFormat { version, epochs }), ..checkpoint.into() });
         }
         if OptimizerState::is_in(&file) {

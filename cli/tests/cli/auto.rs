@@ -1,6 +1,6 @@
 //! `--auto`, ensembles, and the flags' other spellings.
 
-use warpmill::store::Model;
+use warpmill::store::{Checkpoint, Model};
 
 use crate::samples::{PETS, logged, with_pets};
 use crate::sandbox::Sandbox;
@@ -66,6 +66,17 @@ fn an_ensemble_resumes_to_the_same_bits_on_any_threads() {
         assert_eq!(whole, parts);
     }
     sandbox.refuse(&format!("{AUTO} -r parts"), 1, "began without --auto");
+}
+
+#[test]
+fn a_checkpoint_has_the_epochs_of_the_network_that_stopped_last() {
+    let sandbox = with_pets();
+    sandbox.run(&format!("{AUTO} -e 30 --early-stopping 1"));
+    let path = sandbox.path("result").join("checkpoint.safetensors");
+    let first = Checkpoint::read(path).unwrap().state.history().len();
+    let epochs = logged(&sandbox, "result", "main/loss").len();
+    let shown = sandbox.run("inspect result/checkpoint.safetensors").stdout;
+    assert!(first < epochs && shown.contains(&format!("after {epochs} epochs")), "{first} {shown}");
 }
 
 #[test]
