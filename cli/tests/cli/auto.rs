@@ -43,6 +43,9 @@ fn each_flag_overrules_its_part() {
                   # optimizer: SGD with momentum 0\n# rate: 0.01\n\
                   # schedule: 2 epochs in batches of 7, a constant rate\n# ensemble: 2 networks\n";
     assert!(shown.contains(wanted) && !shown.contains("validation/main"), "{shown}");
+    for flag in ["--include weight", "--date-order dmy"] {
+        sandbox.refuse(&format!("{PETS} {flag}"), 2, "need --auto");
+    }
     sandbox.refuse(&format!("{AUTO} --residual"), 2, "two or more hidden layers");
     sandbox.refuse(&format!("{AUTO} --schedule-factor 2"), 2, "needs `--schedule step`");
 }

@@ -64,7 +64,7 @@ pub fn run(options: Options, devices: &DeviceOptions) -> Result<()> {
         let header = Header { options, devices, plan, mlp, is_saved, auto, loss };
         ignore_closed_output(report::print_header(&header))?;
     }
-    let stride = if auto { plan.epochs.div_ceil(AUTO_ROWS) } else { 1 };
+    let stride = if auto { plan.epochs.max(run.history().len()).div_ceil(AUTO_ROWS) } else { 1 };
     let trained = train(plan.epochs, stride, &mut run, results.as_mut());
     let has_diverged = trained.as_ref().is_err_and(is_divergence);
     // Meanwhile the last checkpoint is being written.

@@ -10,7 +10,7 @@ use warpmill_data::{Plan, Predictor, Recipe, TrainingData, TrainingOptions};
 
 use super::objective::LossSettings;
 use super::options::{Options, Validation};
-use crate::console::{note, notice};
+use crate::console::{Usage, note, notice};
 use crate::model::CHECKPOINT;
 use crate::{mnist, reading};
 
@@ -129,6 +129,12 @@ impl Origin {
 
     /// Reads the data, and shows what was decided about it.
     pub fn load_data(&self, options: &Options) -> Result<TrainingData> {
+        let read = options.reading.options();
+        let knows_auto = self.auto || self.recipe.as_ref().is_some_and(Recipe::is_auto);
+        ensure!(
+            knows_auto || read.include.is_empty() && read.date_order.is_none(),
+            Usage("--include and --date-order need --auto".into())
+        );
         let input = options.data.as_deref().map_or_else(mnist::sample, reading::open)?;
         let (network, mut how) = (&options.network, TrainingOptions::default());
         let is_ensemble = self.saved_members().or(options.ensemble) > Some(1);
@@ -150,7 +156,7 @@ impl Origin {
         how.row_weights.clone_from(&options.objective.row_weights);
         (how.model_outputs, how.model_recipe) = (self.given_outputs, self.recipe.clone());
         how.resumed_recipe.clone_from(&self.resumed_recipe);
-        let data = TrainingData::load(input, &options.reading.options(), how)?;
+        let data = TrainingData::load(input, &read, how)?;
         reading::show(&data.notes);
         if options.data.is_none() {
             note!("{}", mnist::SAMPLE_NOTE);
