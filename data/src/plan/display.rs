@@ -28,7 +28,7 @@ impl Plan {
         vec![
             when(self.input_scale, "a learned scale"),
             Some(if widths.is_empty() { "no hidden layer".into() } else { layers }),
-            when(self.dropout > 0.0, format!("dropout {}", self.dropout)),
+            when(self.dropout > 0.0 && !widths.is_empty(), format!("dropout {}", self.dropout)),
             when(self.layer_norm, "LayerNorm"),
             when(self.residual, "residual connections"),
             when(!self.bias, "no biases"),

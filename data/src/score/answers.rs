@@ -172,12 +172,14 @@ impl Answers {
             ("macro F1", exceeds(model.macro_f1, baseline.macro_f1)),
         ];
         let better: Vec<&str> = figures.iter().filter(|it| it.1).map(|it| it.0).collect();
-        Some(match better.is_empty() {
-            true => format!("the model {fault}; it is no better than the baseline by any figure"),
-            false => {
-                format!("the model {fault}; it beats the baseline only in {}", better.join(", "))
+        let rest = match &better[..] {
+            [] => "it is no better than the baseline by any figure".into(),
+            [only] => format!("it beats the baseline only in {only}"),
+            [first @ .., last] => {
+                format!("it does beat the baseline in {} and {last}", first.join(", "))
             }
-        })
+        };
+        Some(format!("the model {fault}; {rest}"))
     }
 }
 

@@ -33,9 +33,9 @@ impl Score {
             Source::Training => ", which the model learnt from, so new rows will score worse",
             // One member is worse than the ensemble, so this score may err either way.
             Source::OutOfFold if self.picked_epoch => {
-                ", each by the one member that held it out; they also picked the epochs"
+                ", each by the one network that held it out; they also picked the epochs"
             }
-            Source::OutOfFold => ", each by the one member that held it out",
+            Source::OutOfFold => ", each by the one network that held it out",
             _ if self.picked_epoch => ", which also picked the epoch, so new rows may score worse",
             _ => "",
         };

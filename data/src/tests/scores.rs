@@ -121,7 +121,7 @@ fn a_model_that_adds_nothing_is_called_so() {
         warning([0.25; 4]),
         "the model answers \"c0\" for every row; it is no better than the baseline by any figure"
     );
-    assert!(warning([0.1, 0.1, 0.1, 0.4]).ends_with("beats the baseline only in log loss, AUC"));
+    assert!(warning([0.1, 0.1, 0.1, 0.4]).ends_with("does beat the baseline in log loss and AUC"));
     assert!(warning([0.9, 0.1, 0.1, 0.8]).starts_with("the model is no more accurate than"));
     assert_eq!(warning([0.1, 0.1, 0.1, 0.8]), "");
 

@@ -35,9 +35,13 @@ pub fn notes(recipe: &Recipe) -> Vec<Message> {
         Transform::Embedding(it) => Some(embedded_values(it.values, it.has_rare_values())),
         _ => None,
     });
-    let binned = line("in bins as well:", &|transform| match transform {
-        Transform::Number(Number { bins, .. }) if !bins.is_empty() => Some(bins.len().to_string()),
+    let bins = transforms.iter().filter_map(|transform| match transform {
+        Transform::Number(Number { bins, .. }) if !bins.is_empty() => Some(bins.len()),
         _ => None,
+    });
+    let (columns, bins) = (bins.clone().count(), bins.sum::<usize>());
+    let binned = (columns > 0).then(|| {
+        note!("{bins} of the features are bins of {}", counted(columns, "numeric column"))
     });
     let gaps =
         line("gaps are marked for the model in", &|it| only_if(it.knows_gaps() && it.width() > 0));
@@ -70,7 +74,7 @@ pub fn scaling_words(transforms: &[Transform]) -> &'static str {
         _ => None,
     });
     let has_numbers = transforms.iter().any(|it| matches!(it, Transform::Number(_)));
-    words.unwrap_or(if has_numbers { "used as they are" } else { "none a plain number" })
+    words.unwrap_or(if has_numbers { "used as they are" } else { "no numbers to scale" })
 }
 
 fn list(start: &str, entries: &[String]) -> Option<Message> {
