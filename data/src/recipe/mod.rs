@@ -1,16 +1,17 @@
 //! How a file's rows become a network's inputs, and what its outputs mean.
 
+mod features;
+
 use serde::{Deserialize, Serialize};
 use warpmill::store::{Model, Notes, PREPROCESSING_NOTE};
-use warpmill::{Encoding, Features, Loss, Targets};
+use warpmill::{Encoding, Loss};
 
 use crate::dates::Times;
-use crate::frame::{Cells, Frame, Schema};
+use crate::frame::Schema;
 use crate::message::ColumnName;
 use crate::outputs::{OutputKind, Outputs};
-use crate::predictor::are_finite;
 use crate::ranges::Ranges;
-use crate::scaling::{Scaling, Standard};
+use crate::scaling::Scaling;
 use crate::text::counted;
 use crate::transform::{self, Transform};
 use crate::{DateOrder, Result, limits};
@@ -18,7 +19,6 @@ use crate::{DateOrder, Result, limits};
 /// Raised when the same clean file would give a network other numbers than before. At 0, that of
 /// release 0.1.0, arrays were rounded to `f32` first, percentages were text, and no ranges were kept.
 pub const REVISION: u32 = 1;
-const BYTE_SCALE: f32 = 1.0 / 255.0;
 
 /// A model's preprocessing. It is learnt from the training rows, and kept in the model's file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -207,109 +207,6 @@ impl Recipe {
         self.spans().enumerate().map(mean).collect()
     }
 
-    /// The rows of `frame`, ready to train on.
-    pub(crate) fn examples(&self, frame: &mut Frame) -> Result<(Features, Targets)> {
-        let Some(labels) = frame.labels.take() else { bail!(Labels, "it has no labels") };
-        let targets = self.outputs.targets(&labels, &frame.places)?;
-        drop(labels);
-        Ok((self.features(frame)?, targets))
-    }
-
-    /// The network's inputs for the rows of `frame`, made in the memory of its cells.
-    pub(crate) fn features(&self, frame: &mut Frame) -> Result<Features> {
-        self.check(frame)?;
-        if let Scaling::Columns(transforms) = &self.scaling {
-            return transform::apply(transforms, frame).map(Features::Floats);
-        }
-        let factor = if self.scaling == Scaling::Bytes { BYTE_SCALE } else { 1.0 };
-        let constants: Vec<(usize, f64)> = self.ranges.constants(self).collect();
-        let can_stay_bytes = !matches!(self.scaling, Scaling::Standard(_))
-            && constants.iter().all(|&(_, value)| f64::from(value as u8) == value);
-        let mut cells = match std::mem::replace(&mut frame.cells, Cells::Floats(Vec::new())) {
-            Cells::Bytes(mut values) if can_stay_bytes => {
-                let constants = constants.iter().map(|&(column, value)| (column, value as u8));
-                let constants: Vec<(usize, u8)> = constants.collect();
-                values.chunks_exact_mut(self.columns).for_each(|row| hold(row, &constants));
-                return Ok(Features::Bytes { values, scale: factor });
-            }
-            Cells::Bytes(values) => values.into_iter().map(f32::from).collect(),
-            Cells::Floats(cells) if self.changes_no_number(frame) && are_finite(&cells) => {
-                return Ok(Features::Floats(cells));
-            }
-            Cells::Floats(cells) => cells,
-        };
-        let standard = |column: usize, origin: f64| {
-            let Standard { mean, deviation } = self.scaling.standard(column);
-            let shifted = Standard { mean: mean - origin, deviation };
-            self.categories(column).map_or(shifted, |_| Standard::IDENTITY)
-        };
-        // In arrays of their own, and with no branch below, so that the loop is vectorized.
-        let standards = (0..self.columns).map(|column| standard(column, frame.origin(column)));
-        let (means, deviations): (Vec<_>, Vec<_>) =
-            standards.map(|it| (it.mean, it.deviation)).unzip();
-        let fills: Vec<f32> = self.spans().map(|span| span.map_or(0.0, |_| f32::NAN)).collect();
-        let constants = constants.iter().map(|&(at, x)| (at, standard(at, 0.0).apply(x) * factor));
-        let constants: Vec<(usize, f32)> = constants.collect();
-        let unseen: Vec<usize> = self.ranges.unseen.keys().copied().collect();
-        for row in cells.chunks_exact_mut(self.columns) {
-            for (((cell, &mean), &deviation), &fill) in
-                row.iter_mut().zip(&means).zip(&deviations).zip(&fills)
-            {
-                let scaled = Standard { mean, deviation }.apply((*cell).into()) * factor;
-                *cell = if cell.is_nan() { fill } else { scaled };
-            }
-            for &column in &unseen {
-                if self.ranges.is_unseen(column, row[column] as usize) {
-                    row[column] = f32::NAN;
-                }
-            }
-            hold(row, &constants);
-        }
-        if self.has_text() {
-            self.expand_one_hot(&mut cells, frame.rows)?;
-        }
-        Ok(Features::Floats(cells))
-    }
-
-    pub(crate) fn check(&self, frame: &Frame) -> Result<()> {
-        let (columns, takes) = (counted(frame.width, "column"), self.columns);
-        ensure!(frame.width == takes, Mismatch, "it has {columns}, but the model takes {takes}");
-        ensure!(
-            !(frame.is_array && self.takes_text()),
-            Mismatch,
-            "it is an array, but the model takes text columns"
-        );
-        Ok(())
-    }
-
-    /// Widens each row, last first, so that nothing is overwritten before it is read.
-    fn expand_one_hot(&self, cells: &mut Vec<f32>, rows: usize) -> Result<()> {
-        let (width, spans) = (self.inputs(), self.spans().collect::<Vec<_>>());
-        limits::check_columns(width)?;
-        limits::reserve(cells, (rows * width).saturating_sub(cells.len()))?;
-        cells.resize(rows * width, 0.0);
-        let mut narrow = vec![0.0; self.columns];
-        for row in (0..rows).rev() {
-            narrow.copy_from_slice(&cells[row * self.columns..][..self.columns]);
-            let mut at = row * width;
-            cells[at..at + width].fill(0.0);
-            for (&value, span) in narrow.iter().zip(&spans) {
-                match span {
-                    None => cells[at] = value,
-                    Some(_) if value.is_nan() => {}
-                    Some(_) => cells[at + value as usize] = 1.0,
-                }
-                at += span.unwrap_or(1);
-            }
-        }
-        Ok(())
-    }
-
-    fn changes_no_number(&self, frame: &Frame) -> bool {
-        let is_plain = self.scaling == Scaling::None && self.ranges.is_empty() && !self.has_text();
-        is_plain && frame.origins.is_empty()
-    }
-
     fn has_text(&self) -> bool {
         self.schema.as_ref().is_some_and(|schema| !schema.categories.is_empty())
     }
@@ -318,9 +215,4 @@ impl Recipe {
     fn spans(&self) -> impl Iterator<Item = Option<usize>> {
         (0..self.columns).map(|column| self.categories(column).map(|values| values.len().max(1)))
     }
-}
-
-/// Gives each of these columns its one value.
-fn hold<T: Copy>(row: &mut [T], constants: &[(usize, T)]) {
-    constants.iter().for_each(|&(column, value)| row[column] = value);
 }
