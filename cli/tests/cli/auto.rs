@@ -37,9 +37,9 @@ fn auto_says_what_it_chose_and_its_ensemble_predicts() {
 fn each_flag_overrules_its_part() {
     let sandbox = with_pets();
     let flags = "-e 2 --batch-size 7 --activation tanh --no-input-scale --weight-init he \
-                 --optimizer sgd --schedule constant --ensemble 2 --validation 0";
+                 --dropout 0.3 --optimizer sgd --schedule constant --ensemble 2 --validation 0";
     let shown = sandbox.run(&format!("{AUTO} {flags}")).stdout;
-    let wanted = "# network: hidden layers of 8 with tanh\n# first weights: he\n\
+    let wanted = "# network: hidden layers of 8 with tanh, dropout 0.3\n# first weights: he\n\
                   # optimizer: SGD with momentum 0\n# rate: 0.01\n\
                   # schedule: 2 epochs in batches of 7, a constant rate\n# ensemble: 2 networks\n";
     assert!(shown.contains(wanted) && !shown.contains("validation/main"), "{shown}");

@@ -158,7 +158,7 @@ fn the_score_is_of_the_rows_that_were_held_out_at_the_epochs_that_were_kept() {
 
     let (run, score) = score_of(&table(10, auto()));
     assert!(score["source"] == "training" && score["picked_epoch"] == false);
-    assert!(score["rows"] == 10 && run.sessions().len() == 1);
+    assert!(score["rows"] == 10 && run.best_epochs().is_empty());
 }
 
 #[test]
