@@ -66,6 +66,7 @@ impl RankAgreement<'_> {
             ("early stopping", format!("{:?}", stop.patience)),
             ("the seed", config.seed.to_string()),
             ("shuffling", config.shuffle.to_string()),
+            ("the rows that they train on", describe_subset(config)),
             ("the loss", format!("{:?}", config.objective.loss())),
             ("the loss's settings", format!("{:?}", config.objective)),
             ("the optimizer", format!("{:?}", config.optimizer)),
@@ -99,6 +100,12 @@ fn describe(Labelled { data, labels, .. }: &Labelled) -> Result<String> {
     hasher.write_u8(data.is_weighted().into());
     labels.iter().for_each(|word| hasher.write_u32(*word));
     Ok(format!("{data:?} with checksum {:016x}", hasher.finish()))
+}
+
+fn describe_subset(config: &RunConfig) -> String {
+    let mut hasher = DefaultHasher::new();
+    config.subset.iter().flat_map(|rows| rows.iter()).for_each(|row| hasher.write_u32(*row));
+    format!("{} rows with checksum {:016x}", config.rows(), hasher.finish())
 }
 
 fn checksum(sets: &[HostTensors]) -> String {

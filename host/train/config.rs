@@ -1,6 +1,7 @@
 //! Everything about a run that is decided before it starts: the batches, their order and their rates.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use warpmill_formulas::Step;
 use warpmill_formulas::random::Sequence;
@@ -14,11 +15,13 @@ use crate::{Objective, Result, Schedule};
 #[derive(Clone)]
 pub(super) struct RunConfig {
     pub training: Labelled,
+    /// The rows of it that are trained on, if not all are.
+    pub subset: Option<Arc<Vec<u32>>>,
     pub validation: Option<Labelled>,
     pub objective: Objective,
     pub optimizer: Settings,
     pub schedule: Schedule,
-    /// At most the training set's rows.
+    /// At most [`Self::rows`].
     pub batch: usize,
     pub seed: u64,
     pub shuffle: bool,
@@ -29,13 +32,23 @@ const SHUFFLING: u64 = 1 << 62;
 const DROPOUT: u64 = SHUFFLING + 1;
 
 impl RunConfig {
+    /// The rows in an epoch.
+    pub fn rows(&self) -> usize {
+        self.subset.as_ref().map_or(self.training.rows(), |rows| rows.len())
+    }
+
+    /// Whether an epoch's rows differ from the training set's own, or their order does.
+    pub fn needs_order(&self) -> bool {
+        self.shuffle || self.subset.is_some()
+    }
+
     pub fn steps_per_epoch(&self) -> usize {
-        self.training.rows().div_ceil(self.batch)
+        self.rows().div_ceil(self.batch)
     }
 
     /// The places in the order of the rows that make up a step's batch.
     pub fn batch_at(&self, step: usize) -> Range<usize> {
-        step * self.batch..self.training.rows().min((step + 1) * self.batch)
+        step * self.batch..self.rows().min((step + 1) * self.batch)
     }
 
     /// The rows in a full batch, and in an epoch's last.
@@ -45,7 +58,10 @@ impl RunConfig {
 
     /// The order of the rows in the epoch that follows `epochs` others.
     pub fn order(&self, epochs: usize) -> Result<Vec<u32>> {
-        let mut order = vec_of(0..self.training.rows() as u32)?;
+        let mut order = match &self.subset {
+            Some(rows) => vec_of(rows.iter().copied())?,
+            None => vec_of(0..self.rows() as u32)?,
+        };
         if self.shuffle {
             let random = self.random(SHUFFLING, epochs);
             for last in 1..order.len() {

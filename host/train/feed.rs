@@ -52,8 +52,8 @@ struct Staged<T: Element> {
 }
 
 impl Feed {
-    /// A feed of up to `batch` rows at a time, in an order to be set if `shuffled`.
-    pub fn new(stream: &Stream, data: &Labelled, batch: usize, shuffled: bool) -> Result<Self> {
+    /// A feed of up to `batch` rows at a time, in an order to be set if `ordered`.
+    pub fn new(stream: &Stream, data: &Labelled, batch: usize, ordered: bool) -> Result<Self> {
         let (rows, source) = (data.rows(), &data.data.source);
         let (cells, words) = (rows * data.data.width(), rows * data.stride());
         let (bytes, floats) = source.in_memory(cells);
@@ -75,7 +75,7 @@ impl Feed {
             bytes: stream.share(source, |source| source.in_memory(cells).0)?,
             floats,
             labels: stream.share(&data.labels, |labels| &labels[..words])?,
-            order: shuffled.then(|| stream.zeros(rows)).transpose()?,
+            order: ordered.then(|| stream.zeros(rows)).transpose()?,
         };
         Ok(Self { data: data.clone(), supply })
     }
@@ -106,7 +106,9 @@ impl Feed {
 
     pub fn set_order(&mut self, stream: &Stream, rows: &[u32]) -> Result<()> {
         match &mut self.supply {
-            Supply::Resident { order: Some(order), .. } => stream.copy(rows, order),
+            Supply::Resident { order: Some(order), .. } => {
+                stream.copy(rows, order.slice_mut(..rows.len())?)
+            }
             _ => Ok(()),
         }
     }

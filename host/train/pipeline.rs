@@ -50,7 +50,7 @@ impl BatchPipeline {
         pass.reserve(stream, rows)?;
         scorer.reserve(stream, rows, data.data.is_weighted())?;
         let trains = purpose != Purpose::Evaluate;
-        let feed = Feed::new(stream, data, rows, trains && config.shuffle)?;
+        let feed = Feed::new(stream, data, rows, trains && config.needs_order())?;
         let gathers_ahead = trains && feed.is_resident() && config.steps_per_epoch() > 1;
         let in_place = trains && pass.program.selects_rows() && feed.has_floats();
         let rows = if in_place { 0 } else { rows };

@@ -22,10 +22,7 @@ impl Dataset {
     /// The features, the targets and any weights of the numbered `rows`.
     #[doc(hidden)]
     pub fn read_rows(&self, rows: &[u32]) -> Result<(Features, Targets, Option<Vec<f32>>)> {
-        if let Some(row) = rows.iter().find(|&&row| row as usize >= self.rows) {
-            let problem = format!("there is no row {row} among {}", self.rows);
-            return Err(Error::invalid(problem).during("dataset"));
-        }
+        self.check_rows(rows)?;
         let width = self.width();
         let mut words = zeros(rows, self.target_width)?;
         let mut weights = zeros(rows, usize::from(self.is_weighted()))?;
@@ -63,6 +60,11 @@ impl Dataset {
             },
         };
         Ok((features, targets, self.is_weighted().then_some(weights)))
+    }
+
+    pub(super) fn check_rows(&self, rows: &[u32]) -> Result<()> {
+        let Some(row) = rows.iter().find(|&&row| row as usize >= self.rows) else { return Ok(()) };
+        Err(Error::invalid(format!("there is no row {row} among {}", self.rows)).during("dataset"))
     }
 }
 

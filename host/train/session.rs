@@ -166,7 +166,7 @@ impl Session {
             weights: mlp.parameters.read(stream)?,
             rule: moments.kind,
             moments: moments.read(stream)?,
-            rows: self.config.training.rows(),
+            rows: self.config.rows(),
             batch: self.config.batch,
             position: self.position,
             elapsed: self.elapsed(),

@@ -87,7 +87,7 @@ impl TrainingState {
     }
 
     pub(super) fn check_resumable(&self, mlp: &Mlp, config: &RunConfig) -> Result<()> {
-        let (rows, batch, rule) = (config.training.rows(), config.batch, config.optimizer.kind());
+        let (rows, batch, rule) = (config.rows(), config.batch, config.optimizer.kind());
         let problem = if !self.others.is_empty() {
             format!("it has {} members; resume each of `members()`", self.others.len() + 1)
         } else if self.architecture != mlp.architecture {

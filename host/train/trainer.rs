@@ -1,6 +1,7 @@
 //! A run's settings.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use super::agreement::RankAgreement;
 use super::config::RunConfig;
@@ -43,6 +44,7 @@ pub struct Trainer {
     optimizer: Optimizer,
     objective: Objective,
     schedule: Schedule,
+    subset: Option<Arc<Vec<u32>>>,
     validation: Option<Dataset>,
     batch: usize,
     stop: StopRule,
@@ -67,6 +69,7 @@ impl Trainer {
             optimizer: optimizer.into(),
             objective,
             schedule: Schedule::constant(),
+            subset: None,
             validation: None,
             batch: 100,
             stop: StopRule { epochs: 20, patience: None },
@@ -87,6 +90,12 @@ impl Trainer {
     /// The epoch to stop after, counting those of a resumed run.
     pub fn epochs(self, epochs: usize) -> Self {
         Self { stop: StopRule { epochs, ..self.stop }, ..self }
+    }
+
+    /// Trains on these `rows` of the data alone, with the bits that a [copy](Dataset::select) of
+    /// them would give. On the CPU, any number of such runs share the data's memory.
+    pub fn subset(self, rows: Vec<u32>) -> Self {
+        Self { subset: Some(Arc::new(rows)), ..self }
     }
 
     /// Rows to score after each epoch.
@@ -246,12 +255,21 @@ impl Trainer {
         if self.stop.patience == Some(0) {
             return Err(Error::invalid("early stopping's patience is 0 epochs; use at least 1"));
         }
+        let rows = self.subset.as_ref().map_or(data.rows(), |rows| rows.len());
+        if !(1..=data.rows()).contains(&rows) {
+            return Err(Error::invalid(format!(
+                "the subset has {rows} rows; use 1 to {}",
+                data.rows()
+            )));
+        }
+        self.subset.iter().try_for_each(|rows| data.check_rows(rows))?;
         self.optimizer.settings.check()?;
         self.schedule.check()?;
         self.objective.check(self.mlp.outputs())?;
         let labelled = |name, data| Labelled::new(name, data, &self.mlp, self.objective.loss());
         Ok(RunConfig {
             training: labelled("training", data)?,
+            subset: self.subset.clone(),
             validation: self
                 .validation
                 .as_ref()
@@ -260,7 +278,7 @@ impl Trainer {
             objective: self.objective.clone(),
             optimizer: self.optimizer.settings,
             schedule: self.schedule,
-            batch: self.batch.min(data.rows()),
+            batch: self.batch.min(rows),
             seed: self.seed,
             shuffle: self.shuffle,
         })

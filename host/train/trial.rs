@@ -44,9 +44,10 @@ impl<'a> Trial<'a> {
         run: &RunConfig,
         world: Option<&'a World>,
     ) -> Result<Self> {
-        let steps = STEPS.min(run.training.rows() / run.batch);
+        let steps = STEPS.min(run.rows() / run.batch);
         let mut config = RunConfig {
             training: run.training.head(steps * run.batch)?,
+            subset: None,
             validation: None,
             ..run.clone()
         };

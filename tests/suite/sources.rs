@@ -11,6 +11,7 @@ use crate::parameters::values;
 
 pub fn register(suite: &mut Suite) {
     suite.on(EACH_BACKEND, buffers_and_loaders_train_as_stored_rows_do);
+    suite.on(EACH_BACKEND, a_subset_trains_as_its_copy_does);
     suite.on(EACH_BACKEND, buffers_are_checked);
     suite.on(&[PORTABLE], what_a_loader_gives_is_checked);
     suite.on(&[PORTABLE], a_loaders_error_keeps_its_source);
@@ -63,6 +64,36 @@ fn buffers_and_loaders_train_as_stored_rows_do(On { stream, .. }: &On) -> Outcom
 
     let cpu = warpmill::Device::cpu().stream()?;
     assert_eq!(run(&cpu, &on_device, Loss::Huber)?.1.len(), 2);
+    Ok(())
+}
+
+fn a_subset_trains_as_its_copy_does(On { stream, .. }: &On) -> Outcome {
+    let fill = |rows: &[u32], features: &mut [f32], classes: &mut [u32], weights: &mut [f32]| {
+        for (at, number) in rows.iter().enumerate() {
+            let (x, class, weight) = row(*number);
+            features[2 * at..][..2].copy_from_slice(&x);
+            (classes[at], weights[at]) = (class, weight);
+        }
+        Ok(())
+    };
+    let loaded = Dataset::from_weighted_loader(ROWS as usize, 2, 1, fill)?;
+    let stored = loaded.select(&(0..ROWS).collect::<Vec<_>>())?;
+    let fit = |data: &Dataset, shuffle: bool, subset: Option<&[u32]>| {
+        let mlp = Mlp::builder(2).dense(5, Relu).dense(3, Identity).build(stream)?;
+        let mut trainer = Trainer::new(mlp, Adam::new(0.05), Loss::CrossEntropy);
+        if let Some(rows) = subset {
+            trainer = trainer.subset(rows.to_vec());
+        }
+        values(stream, &trainer.batch(4).epochs(2).shuffle(shuffle).fit(data, |_| ())?)
+    };
+    let rows = [9, 1, 2, 10, 5, 7];
+    for shuffle in [false, true] {
+        let expected = fit(&stored.select(&rows)?, shuffle, None)?;
+        assert_eq!(fit(&stored, shuffle, Some(&rows))?, expected);
+        assert_eq!(fit(&loaded, shuffle, Some(&rows))?, expected);
+    }
+    assert_fails(fit(&stored, true, Some(&[0, ROWS])), &["no row 11"]);
+    assert_fails(fit(&stored, true, Some(&[])), &["0 rows"]);
     Ok(())
 }
 

@@ -12,7 +12,14 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
-from contestants import PROGRAM, with_catboost, with_lightgbm, with_sklearn, with_warpmill
+from contestants import (
+    PROGRAM,
+    Contestant,
+    with_catboost,
+    with_lightgbm,
+    with_sklearn,
+    with_warpmill,
+)
 from tables import SEEN, UNSEEN
 
 
@@ -26,7 +33,7 @@ def main() -> None:
     )
     parser.add_argument("flags", nargs="*")
     arguments = parser.parse_args()
-    contestants = {
+    contestants: dict[str, Contestant] = {
         "warpmill": partial(with_warpmill, program=arguments.program, flags=arguments.flags),
         **({} if arguments.tuning else {"CatBoost": with_catboost, "scikit-learn": with_sklearn}),
     }

@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tables import Task
 PROGRAM = Path(__file__).parents[3] / "target/release/warpmill"
 
 Outcome = tuple[float, np.ndarray]
+Contestant = Callable[[Task], Outcome]
 
 
 def with_warpmill(task: Task, program: Path, flags: list[str]) -> Outcome:

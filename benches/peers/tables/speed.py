@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import pandas as pd
-from contestants import PROGRAM, with_catboost, with_lightgbm, with_warpmill
+from contestants import PROGRAM, Contestant, with_catboost, with_lightgbm, with_warpmill
 from sklearn.datasets import make_classification
 from tables import Task
 from with_torch import with_torch
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=PROGRAM)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    contestants = {
+    contestants: dict[str, Contestant] = {
         "warpmill": partial(with_warpmill, program=arguments.program, flags=[]),
         "PyTorch": with_torch,
         "LightGBM": with_lightgbm,

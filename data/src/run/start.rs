@@ -83,15 +83,16 @@ impl Plan {
                 Some(model) => model.build(&stream)?,
                 None => self.network(&stream, &data.recipe, seed)?,
             };
-            let (training, validation) = match &held_out {
-                HeldOut::Nothing => (data.training.clone(), None),
-                HeldOut::Shared(validation) => (data.training.clone(), Some(validation.clone())),
+            let mut trainer = self.trainer(mlp, data, seed)?;
+            let validation = match &held_out {
+                HeldOut::Nothing => None,
+                HeldOut::Shared(validation) => Some(validation.clone()),
                 HeldOut::Folds(folds) => {
                     let (fold, rest) = folds.split(member);
-                    (data.training.select(&rest)?, Some(data.training.select(&fold)?))
+                    trainer = trainer.subset(rest);
+                    Some(data.training.select(&fold)?)
                 }
             };
-            let mut trainer = self.trainer(mlp, data, seed)?;
             if let Some(validation) = &validation {
                 trainer = trainer.validation(validation);
                 if self.keep_best && self.patience.is_none() {
@@ -101,7 +102,7 @@ impl Plan {
             if let Some(state) = states.next() {
                 trainer = trainer.resume(state);
             }
-            sessions.push(adjust(trainer).start(&training)?);
+            sessions.push(adjust(trainer).start(&data.training)?);
         }
         let mut history = Vec::new();
         history::extend(&mut history, &sessions);

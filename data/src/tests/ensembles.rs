@@ -24,7 +24,15 @@ fn auto() -> TrainingOptions {
 }
 
 fn small(data: &TrainingData) -> Plan {
-    Plan { hidden: vec![8], epochs: 4, batch: 10, members: 5, dropout: 0.1, ..Plan::auto(data) }
+    let auto = Plan::auto(data);
+    Plan {
+        hidden: vec![8],
+        epochs: 4,
+        batch: 10,
+        members: auto.members.min(5),
+        dropout: 0.1,
+        ..auto
+    }
 }
 
 fn cpu(threads: usize) -> Device {
