@@ -30,7 +30,7 @@ const MOST_WORK_AN_EPOCH: f64 = 100_000.0 * 50_000.0;
 const FEWEST_EPOCHS: usize = 12;
 
 impl Plan {
-    /// What `warpmill train --auto` chooses for `data`, from its size and its labels. Load that
+    /// The choices that suit `data`, a table, by its size and its labels. Load that
     /// with [`TrainingOptions::auto`](crate::TrainingOptions::auto).
     pub fn auto(data: &TrainingData) -> Self {
         let (rows, recipe) = (data.training.rows(), &data.recipe);

@@ -13,7 +13,7 @@ pub use self::class_weights::ClassWeights;
 /// How to train on [`TrainingData`](crate::TrainingData): the network, the optimizer, the schedule,
 /// the loss and the ensemble.
 ///
-/// [`Plan::default`] has the defaults of `warpmill train`, and [`Plan::auto`] what `--auto` chooses.
+/// [`Plan::default`] has the defaults of `warpmill train`, and [`Plan::auto`] those for a table.
 /// Change any field, then [fit](Self::fit) or [start](Self::start) it. It displays as a few lines.
 ///
 /// ```
