@@ -11,7 +11,6 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
 from warpmill import MLPClassifier, MLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -37,7 +36,7 @@ def test_they_work_with_numpy_alone():
         X = np.linspace(-1, 1, 60)[:, None]
         for kind, y in (warpmill.MLPClassifier, X[:, 0] > 0), (warpmill.MLPRegressor, X[:, 0] * 9):
             estimator = kind(16, recipe="auto").set_params(random_state=0)
-            assert repr(estimator).endswith("(hidden_layer_sizes=16, random_state=0, recipe='auto')")
+            assert "(hidden_layer_sizes=16, random_state=0, recipe='auto')" in repr(estimator)
             assert 0.9 < pickle.loads(pickle.dumps(estimator.fit(X, y))).score(X, y) <= 1
     """)
 

@@ -4,11 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+import warpmill
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
 from sklearn.exceptions import ConvergenceWarning
-
-import warpmill
 from warpmill import MLPClassifier, MLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import warpmill
 from sklearn import datasets, neural_network
 from sklearn.exceptions import ConvergenceWarning
-
-import warpmill
 
 # Idle threads of either library spin for a moment, and would take the other's cores.
 REST_SECONDS = 0.5
