@@ -187,6 +187,20 @@ def test_gaps_in_an_array_are_inputs_of_the_automatic_recipe():
     assert MLPClassifier(**QUICK).fit(gaps, IS_ODD).score(gaps, IS_ODD) == 1
 
 
+def test_small_numbers_in_bytes_are_not_taken_for_pixels():
+    plain, small = (MLPRegressor(**QUICK).fit(it, Y).predict(it) for it in (X, X.astype(np.uint8)))
+    assert_allclose(small, plain, atol=1e-5)
+
+
+def test_a_long_frame_is_predicted_in_its_order():
+    frame = pd.DataFrame({"kind": np.where(Y, "yes", "no"), "b": X[:, 1]})
+    estimator, many = MLPRegressor(4, max_iter=1).fit(frame, Y), pd.concat([frame] * 600)
+    assert_allclose(estimator.predict(many), np.tile(estimator.predict(frame), 600), atol=1e-5)
+    many.iloc[33_000, 1] = 1e6
+    with pytest.warns(UserWarning, match='row 33000 .*column "b"'):
+        estimator.predict(many)
+
+
 def test_many_rows_are_predicted_in_their_order():
     estimator = MLPRegressor(4, max_iter=1).fit(X, Y)
     many = np.tile(X, (1200, 1))

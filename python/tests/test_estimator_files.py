@@ -110,10 +110,11 @@ def assert_equal_module(estimator, X):
     [
         (NUMBERS, QUICK),
         (NUMBERS.to_numpy(), QUICK),
-        (RANDOM.integers(0, 256, (80, 5), np.uint8), QUICK),
+        (NUMBERS.set_axis(["Unnamed: 0", " size", "", "x"], axis=1), QUICK),
+        (RANDOM.integers(0, 256, (80, 256), np.uint8), QUICK),
         (PLAIN, {"max_iter": 3, "activation": "logistic"}),
     ],
-    ids=["frame", "array", "bytes", "sklearn"],
+    ids=["frame", "array", "unnamed", "pixels", "sklearn"],
 )
 def test_to_torch_gives_an_equal_module(kind, y, X, params):
     assert_equal_module(kind(**params).fit(X, y), X)

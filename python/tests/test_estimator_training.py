@@ -111,10 +111,32 @@ def test_partial_fit_learns_classes_that_come_later(recipe):
         estimator.partial_fit(X, Y + 1)
 
 
+def test_the_default_learns_from_one_row_at_a_time():
+    estimator, y = MLPRegressor(random_state=0), TASKS["quantity"][1]
+    for row in list(range(50)) * 8:
+        estimator.partial_fit(X[row : row + 1], y[row : row + 1])
+    assert estimator.recipe_ == "sklearn" and estimator.score(X, y) > 0.9
+    assert MLPRegressor().partial_fit(X.repeat(2, 0), y.repeat(2)).recipe_ == "auto"
+
+
+def test_training_further_keeps_the_recipe_and_the_network():
+    estimator = MLPClassifier(4, recipe="auto", max_iter=2).fit(X, Y)
+    estimator.set_params(recipe=None, warm_start=True).fit(X, Y)
+    assert (estimator.recipe_, len(estimator.loss_curve_)) == ("auto", 4)
+    with pytest.raises(ValueError, match="hidden_layer_sizes"):
+        estimator.set_params(hidden_layer_sizes=5).fit(X, Y)
+
+
+def test_the_automatic_recipe_learns_only_from_rows_with_weight():
+    estimator = MLPRegressor(4, recipe="auto", random_state=0)
+    y, weights = np.where(np.arange(50) < 3, 1.0, 9.0), np.arange(50) < 3
+    assert estimator.fit(X, y, weights).predict(X[:3]).max() < 3
+
+
 def test_a_weight_counts_as_copies_and_a_class_weight_as_weights():
-    def fit(X, y, weights=None, **params):
+    def fit(rows, y, weights=None, **params):
         estimator = MLPClassifier(max_iter=20, alpha=0.1, random_state=0, **params)
-        return estimator.fit(X, y, weights).predict_proba(globals()["X"])
+        return estimator.fit(rows, y, weights).predict_proba(X)
 
     weighted = fit(X, Y, Y + 1.0)
     assert_allclose(fit(X.repeat(Y + 1, 0), Y.repeat(Y + 1)), weighted, atol=1e-4)

@@ -13,6 +13,8 @@ use crate::reading::Reading;
 
 /// Numbers are checked in pieces that are still in the cache from being copied.
 const PIECE: usize = 4096;
+/// Rows of fewer bytes than this are taken for a table's small numbers, and not for an image.
+const FEWEST_PIXELS: usize = 256;
 
 impl Rows<'_> {
     /// All `rows` of `numbers`, which are this matrix's.
@@ -56,6 +58,9 @@ impl Rows<'_> {
         let (width, mut origins) = (self.width, Vec::new());
         let span = rows.start * width..rows.end * width;
         let (cells, are_finite) = match numbers {
+            Numbers::U8(values) if reading.auto && width < FEWEST_PIXELS => {
+                copy(&values[span], f32::from)?
+            }
             Numbers::U8(values) => (Cells::Bytes(warpmill::try_to_vec(&values[span])?), true),
             Numbers::F32(values) => copy(&values[span], |value| value)?,
             Numbers::F64(values) if !centres => copy(&values[span], |value| value as f32)?,

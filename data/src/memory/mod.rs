@@ -23,10 +23,13 @@ mod cells;
 mod labels;
 mod matrix;
 
+use std::fmt;
+use std::ops::ControlFlow;
+
 use warpmill::Loss;
 
 use crate::frame::Frame;
-use crate::reading::Reading;
+use crate::reading::{Batches, Reading};
 use crate::scaling::Scaling;
 use crate::text::counted;
 use crate::{
@@ -38,7 +41,7 @@ pub(crate) const NAME: &str = "X";
 
 /// Borrowed rows, for [`TrainingData::from_memory`] and
 /// [`Predictor::predict_memory`](crate::Predictor::predict_memory).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Rows<'a> {
     features: Features<'a>,
@@ -47,9 +50,12 @@ pub struct Rows<'a> {
     labels: Option<Labels<'a>>,
     label_names: Option<&'a [String]>,
     weights: Option<&'a [f64]>,
+    poll: Option<&'a Poll<'a>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+type Poll<'a> = dyn Fn() -> ControlFlow<()> + Sync + 'a;
+
+#[derive(Clone, Copy)]
 enum Features<'a> {
     Matrix(Numbers<'a>),
     Columns(&'a [Column<'a>]),
@@ -147,8 +153,21 @@ impl<'a> Rows<'a> {
         Self { weights: Some(weights), ..self }
     }
 
+    /// Has `poll` called now and then while they are read. If it breaks off, that is an error.
+    #[doc(hidden)]
+    pub fn polling(self, poll: &'a Poll<'a>) -> Self {
+        Self { poll: Some(poll), ..self }
+    }
+
     fn new(features: Features<'a>, width: usize) -> Self {
-        Self { features, width, names: None, labels: None, label_names: None, weights: None }
+        let (names, labels, label_names, weights, poll) = Default::default();
+        Self { features, width, names, labels, label_names, weights, poll }
+    }
+
+    pub(crate) fn check_not_stopped(&self) -> Result<()> {
+        let goes_on = self.poll.is_none_or(|poll| poll().is_continue());
+        ensure!(goes_on, Options, "the caller stopped the reading");
+        Ok(())
     }
 
     /// The number of rows, if all the features agree on it.
@@ -189,30 +208,36 @@ impl<'a> Rows<'a> {
         recipe.is_none_or(suits).then_some(numbers)
     }
 
-    /// All the rows, with their labels and weights unless they are to be predicted.
-    pub(crate) fn read(&self, reading: &Reading, centres: bool) -> Result<Frame> {
-        let read = || {
-            let rows = self.count()?;
-            let mut frame = match self.numbers_for(reading.recipe()) {
-                Some(numbers) => self.read_whole_matrix(numbers, rows, reading, centres)?,
-                None => {
-                    self.check_codes()?;
-                    table::read_memory(self, rows, reading)?
-                }
-            };
-            if !reading.predicts() {
-                self.attach_labels(&mut frame, rows, reading)?;
-            }
-            frame.notes = frame.notes.into_iter().map(|note| note.in_file(NAME)).collect();
-            Ok(frame)
+    /// The features of the rows that no batch took, by way of the table reader.
+    pub(crate) fn read_table(&self, reading: &Reading, batches: Option<Batches>) -> Result<Frame> {
+        let rows = self.count()?;
+        self.check_codes()?;
+        table::read_memory(self, rows, reading, batches)
+    }
+
+    /// All the rows, with their labels and weights.
+    fn read(&self, reading: &Reading, centres: bool) -> Result<Frame> {
+        let rows = self.count()?;
+        let mut frame = match self.numbers_for(reading.recipe()) {
+            Some(numbers) => self.read_whole_matrix(numbers, rows, reading, centres)?,
+            None => self.read_table(reading, None)?,
         };
-        read().map_err(|error: crate::Error| error.in_file(NAME))
+        self.attach_labels(&mut frame, rows, reading)?;
+        frame.notes = frame.notes.into_iter().map(|note| note.in_file(NAME)).collect();
+        Ok(frame)
+    }
+}
+
+impl fmt::Debug for Rows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rows of {} in memory", counted(self.width, "column"))
     }
 }
 
 impl TrainingData {
     /// Like [`Self::load`], for `rows` in memory. Their labels decide the task, and the
-    /// [checksum](Self::checksum) is left at 0.
+    /// [checksum](Self::checksum) is left at 0. With `auto`, bytes are pixels only in rows of 256
+    /// or more.
     pub fn from_memory(
         rows: &Rows,
         read: &ReadOptions,
@@ -233,9 +258,11 @@ impl TrainingData {
             }
         }
         let mut read = read.clone();
-        read.categorical.extend(rows.categorical());
+        read.categorical.extend(rows.categorical().filter(|name| !table::is_unnamed(name)));
         let scaling = options.model_recipe.as_ref().map(|recipe| &recipe.scaling);
         let centres = scaling.map_or(options.scaling != ScalingChoice::None, Scaling::centres);
-        Self::prepare(|reading| rows.read(reading, centres), None, None, &read, options)
+        let read_rows =
+            |reading: &Reading| rows.read(reading, centres).map_err(|it| it.in_file(NAME));
+        Self::prepare(read_rows, None, None, &read, options)
     }
 }

@@ -5,7 +5,8 @@ use crate::findings::{Findings, Topic};
 use crate::frame::Frame;
 use crate::gaps::Gaps;
 use crate::memory::{NAME, Rows};
-use crate::reading::{Purpose, Reading};
+use crate::message::Place;
+use crate::reading::{Batches, Purpose, Reading};
 use crate::scaling::Scaling;
 use crate::{ReadOptions, Result, summary};
 
@@ -21,13 +22,10 @@ impl Predictor {
     fn predict_all(&self, rows: &Rows) -> Result<Predictions> {
         let options = ReadOptions { missing: self.missing, ..ReadOptions::default() };
         let reading = Reading::new(&options, Purpose::Prediction(&self.recipe));
-        let mut gaps = Gaps::new(reading.gap_rule(), false);
         let Some(numbers) = rows.numbers_for(Some(&self.recipe)) else {
-            let mut frame = rows.read(&reading, true)?;
-            let mut predictions = self.apply(&self.recipe, &mut frame, &mut gaps.findings)?;
-            predictions.notes = [frame.notes, gaps.finish()?].concat();
-            return Ok(predictions);
+            return self.predict_table(rows, &reading);
         };
+        let mut gaps = Gaps::new(reading.gap_rule(), false);
         let (count, batch) = (rows.count()?, self.batch_rows());
         let centres = self.recipe.scaling.centres();
         let mut predict_from = |first: usize| {
@@ -40,9 +38,25 @@ impl Predictor {
         };
         let mut all = predict_from(0)?;
         for first in (batch..count).step_by(batch) {
+            rows.check_not_stopped()?;
             all.append(predict_from(first)?);
         }
         all.notes = gaps.finish()?;
+        Ok(all)
+    }
+
+    fn predict_table(&self, rows: &Rows, reading: &Reading) -> Result<Predictions> {
+        let empty = &mut Frame::new(NAME, rows.width, Place::Row);
+        let (mut all, mut findings) =
+            (Predictions::new(self.recipe.clone(), Vec::new(), empty), Findings::default());
+        let mut take = |mut frame: Frame| {
+            self.apply(&self.recipe, &mut frame, &mut findings).map(|batch| all.append(batch))
+        };
+        let batches = Batches { rows: self.batch_rows(), take: &mut take };
+        let mut last = rows.read_table(reading, Some(batches))?;
+        let notes = std::mem::take(&mut last.notes);
+        take(last)?;
+        all.notes = [notes, findings.finish()?].concat();
         Ok(all)
     }
 

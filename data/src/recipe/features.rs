@@ -77,8 +77,13 @@ impl Recipe {
     }
 
     pub(crate) fn check(&self, frame: &Frame) -> Result<()> {
-        let (columns, takes) = (counted(frame.width, "column"), self.columns);
-        ensure!(frame.width == takes, Mismatch, "it has {columns}, but the model takes {takes}");
+        let (columns, takes) = (|| counted(frame.width, "column"), self.columns);
+        ensure!(
+            frame.width == takes,
+            Mismatch,
+            "it has {}, but the model takes {takes}",
+            columns()
+        );
         ensure!(
             !(frame.is_array && self.takes_text()),
             Mismatch,

@@ -272,6 +272,11 @@ fn notation(columns: &[Column], delimiter: u8, options: &ReadOptions) -> Notatio
     }
 }
 
+/// Whether a header's cell names no column. pandas fills such cells in.
+pub fn is_unnamed(name: &str) -> bool {
+    name.is_empty() || name.starts_with("Unnamed: ")
+}
+
 /// The columns, and the field of any row index.
 fn columns(
     width: usize,
@@ -286,7 +291,7 @@ fn columns(
         let values = data.iter().map(|row| row.cell(field));
         let sample: Vec<_> = values.filter(|v| !cell::is_missing(v)).map(str::to_owned).collect();
         let name = header.map(|row| field.checked_sub(shift).map_or("", |at| row.cell(at)));
-        let name = match name.filter(|name| !name.is_empty() && !name.starts_with("Unnamed: ")) {
+        let name = match name.filter(|name| !is_unnamed(name)) {
             Some(name) => name.to_owned(),
             None if header.is_some() && sample.is_empty() => continue,
             None if header.is_some() && columns.is_empty() => {

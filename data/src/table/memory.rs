@@ -9,28 +9,51 @@ use super::selection::ColumnSelection;
 use super::{cell, matching};
 use crate::frame::Frame;
 use crate::message::{Message, Place};
-use crate::reading::Reading;
+use crate::reading::{Batches, Reading};
 use crate::{Error, ReadOptions, Result, Task, memory};
 
 /// No UTF-8 text has this byte, so no cell needs quotes.
 const SEPARATOR: u8 = 0xff;
+/// The caller is asked whether to go on once in about this many cells.
+const CELLS_BETWEEN_POLLS: usize = 1 << 16;
 
-/// The features in the `count` rows of `table`.
-pub fn read_memory(table: &memory::Rows, count: usize, reading: &Reading) -> Result<Frame> {
-    let mut frame = read_as_lines(table, count, reading).map_err(Error::in_rows)?;
-    frame.notes = frame.notes.into_iter().map(Message::in_rows).collect();
-    (frame.labels, frame.places.kind) = (None, Place::Row);
-    Ok(frame)
+/// The features in those of the `count` rows of `table` that no batch took.
+pub fn read_memory(
+    table: &memory::Rows,
+    count: usize,
+    reading: &Reading,
+    batches: Option<Batches>,
+) -> Result<Frame> {
+    let in_rows = |mut frame: Frame| {
+        frame.notes = frame.notes.into_iter().map(Message::in_rows).collect();
+        (frame.labels, frame.places.kind) = (None, Place::Row);
+        frame
+    };
+    let read = |batches: Option<Batches>| read_as_lines(table, count, reading, batches);
+    let last = match batches {
+        Some(Batches { rows, take }) => {
+            read(Some(Batches { rows, take: &mut |frame| take(in_rows(frame)) }))
+        }
+        None => read(None),
+    };
+    last.map(in_rows).map_err(Error::in_rows)
 }
 
 /// Each record's line is the number of its row. A new model's labels are columns of zeros, which
 /// give them their names and places in the schema.
-fn read_as_lines(table: &memory::Rows, count: usize, reading: &Reading) -> Result<Frame> {
+fn read_as_lines(
+    table: &memory::Rows,
+    count: usize,
+    reading: &Reading,
+    batches: Option<Batches>,
+) -> Result<Frame> {
     let text = |bytes: &[u8]| cell::text(bytes).into_owned();
     let names = table.names.map(|names| names.iter().map(|name| text(name.as_bytes())).collect());
     let mut header = names.map(|cells| Row { line: 0, cells });
-    let mut labels = table.names_of_labels(header.as_ref().map_or(&[], |it| &it.cells));
-    labels.truncate(if reading.recipe().is_none() { labels.len() } else { 0 });
+    let mut labels = match reading.recipe() {
+        None => table.names_of_labels(header.as_ref().map_or(&[], |it| &it.cells)),
+        Some(_) => Vec::new(),
+    };
     match &mut header {
         Some(header) => header.cells.extend(labels.iter().cloned()),
         None => labels = (0..labels.len()).map(|at| (table.width + at).to_string()).collect(),
@@ -40,6 +63,9 @@ fn read_as_lines(table: &memory::Rows, count: usize, reading: &Reading) -> Resul
     let reading = &Reading { options: &options, task: Some(Task::Regress), ..reading.clone() };
 
     let fill = |row: usize, record: &mut Record| -> Result<()> {
+        if row.is_multiple_of(CELLS_BETWEEN_POLLS.div_ceil(width)) {
+            table.check_not_stopped()?;
+        }
         record.bytes.clear();
         (record.line, record.separator) = (row as u64, SEPARATOR);
         for column in 0..table.width {
@@ -68,7 +94,7 @@ fn read_as_lines(table: &memory::Rows, count: usize, reading: &Reading) -> Resul
     // The caller has said which cells are missing, so a text like `NA` is a value.
     selection.verbatim = (0..layout.columns.len()).collect();
 
-    let mut rows = Rows::new(memory::NAME, &layout, selection, reading, None);
+    let mut rows = Rows::new(memory::NAME, &layout, selection, reading, batches);
     for row in 0..count {
         fill(row, &mut record)?;
         rows.add(&record)?;

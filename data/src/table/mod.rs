@@ -20,6 +20,7 @@ use std::io::{Cursor, Read};
 
 pub use self::cell::{Notation, fits, is_missing, text};
 use self::layout::Layout;
+pub use self::layout::is_unnamed;
 pub use self::matching::match_names;
 pub use self::memory::read_memory;
 use self::records::Record;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::ControlFlow;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
@@ -9,7 +10,7 @@ use pyo3::types::IntoPyDict;
 use warpmill_data::{Message, Setting};
 
 use crate::error::{Error, Result};
-use crate::gil;
+use crate::{gil, lock};
 
 /// Taking the GIL from a busy thread costs 5 ms, so this often is at most a twentieth of the time.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
@@ -17,15 +18,14 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
 pub struct Console<'a> {
     pub verbose: bool,
     warn: &'a Py<PyAny>,
-    last_poll: Instant,
-    /// What a signal's handler raised.
-    raised: Option<PyErr>,
+    /// When signals were last looked for, and what a handler then raised.
+    signals: Mutex<(Instant, Option<PyErr>)>,
 }
 
 impl<'a> Console<'a> {
     /// `warn` is called with the text of each warning.
     pub fn new(verbose: bool, warn: &'a Py<PyAny>) -> Self {
-        Self { verbose, warn, last_poll: Instant::now(), raised: None }
+        Self { verbose, warn, signals: Mutex::new((Instant::now(), None)) }
     }
 
     /// Prints to `sys.stdout`, which a notebook shows, if that was asked for.
@@ -48,17 +48,18 @@ impl<'a> Console<'a> {
         })
     }
 
-    /// For each step. After it breaks off, [`Self::check`] gives the exception.
-    pub fn poll(&mut self) -> ControlFlow<()> {
-        if self.raised.is_none() && self.last_poll.elapsed() >= SIGNAL_PERIOD {
-            self.raised = gil::attach(|py| py.check_signals()).err();
-            self.last_poll = Instant::now();
+    /// For each small piece of work. After it breaks off, [`Self::check`] gives the exception.
+    pub fn poll(&self) -> ControlFlow<()> {
+        let (last, raised) = &mut *lock(&self.signals);
+        if raised.is_none() && last.elapsed() >= SIGNAL_PERIOD {
+            *raised = gil::attach(|py| py.check_signals()).err();
+            *last = Instant::now();
         }
-        if self.raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    pub fn check(&mut self) -> Result<()> {
-        self.raised.take().map_or(Ok(()), |raised| Err(raised.into()))
+    pub fn check(&self) -> Result<()> {
+        lock(&self.signals).1.take().map_or(Ok(()), |raised| Err(raised.into()))
     }
 }
 
@@ -75,7 +76,7 @@ fn remedy(setting: Setting) -> String {
     let name = match setting {
         Setting::Categorical | Setting::Include => "X.astype({name: 'category'})",
         Setting::Classify => "MLPClassifier",
-        Setting::DateOrder => "it as a column from pandas.to_datetime",
+        Setting::DateOrder => "pandas.to_datetime's format",
         Setting::Decimal => "pandas.read_csv",
         Setting::DropMissing => "X.dropna()",
         Setting::FillMissing => "recipe='auto'",

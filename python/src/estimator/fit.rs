@@ -71,7 +71,10 @@ pub fn fit<'py>(
     let start = start.as_ref().map(|it| it.0.get());
     gil::detach(py, || {
         let (device, console) = (device.get()?, Console::new(settings.verbose, &warn));
-        let data = load(examples, &settings, start)?;
+        let poll = || console.poll();
+        let data =
+            load(Examples { rows: examples.rows.polling(&poll), ..examples }, &settings, start);
+        let data = console.check().and(data)?;
         console.tell(&data.notes)?;
         let notes = data.notes.iter().map(worded).collect();
         let report = Report { progress, notes, ..Report::default() };
@@ -119,7 +122,9 @@ fn load(
 fn train_auto(job: &mut Job) -> Result<(Model, Vec<OptimizerState>)> {
     let (mut plan, optimizers) =
         (job.settings.auto_plan(&job.data), RefCell::new(job.optimizers()));
-    let Job { settings, device, data, start, console, report, .. } = job;
+    let Job { settings, device, examples, data, start, console, report } = job;
+    let with_weight = |weights: &[f64]| weights.iter().filter(|&&weight| weight > 0.0).count();
+    plan.folds &= examples.weights.is_none_or(|weights| with_weight(weights) >= plan.members);
     if let Some(start) = start {
         plan.members = start.model.members().len();
     } else if console.verbose {

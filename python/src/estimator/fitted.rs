@@ -1,7 +1,7 @@
 //! A trained model: predicting with it, its file and its pickle.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use numpy::ndarray::Array2;
 use numpy::{IntoPyArray, PyArray2};
@@ -17,8 +17,8 @@ use super::layers::{self, LayerArrays, NewLayer};
 use super::settings::name_of;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::gil;
 use crate::process::Process;
+use crate::{gil, lock};
 
 /// The key of the model's note that only Python reads.
 const ESTIMATOR_NOTE: &str = "estimator";
@@ -51,16 +51,15 @@ impl FittedModel {
     }
 
     fn predictor(&self, device: &Bound<'_, PyAny>) -> Result<Arc<Predictor>> {
-        let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let is_usable = |it: &&Loaded| it.device.is(device) && it.process.is_current();
-        if let Some(usable) = loaded().as_ref().filter(is_usable) {
+        if let Some(usable) = lock(&self.loaded).as_ref().filter(is_usable) {
             return Ok(usable.predictor.clone());
         }
         let (py, opened) = (device.py(), Device::new(device.py(), Some(device), None)?);
         let load = || Predictor::new(&opened.get()?, &self.model).map_err(exception);
         let (predictor, device) = (Arc::new(gil::detach(py, load)?), device.clone().unbind());
         let new = Loaded { device, process: Process::current(), predictor: predictor.clone() };
-        let _old = loaded().replace(new);
+        let _old = lock(&self.loaded).replace(new);
         Ok(predictor)
     }
 }
@@ -126,11 +125,12 @@ impl FittedModel {
         warn: &Bound<'py, PyAny>,
     ) -> Result<Values<'py>> {
         let (py, predictor, cells) = (device.py(), self.predictor(device)?, table.cells()?);
-        let rows = cells.rows(names.as_deref());
-        let predictions = gil::detach(py, || predictor.predict_memory(&rows)).map_err(exception)?;
-        if !predictions.notes().is_empty() {
-            Console::new(false, warn.as_unbound()).tell(predictions.notes())?;
-        }
+        let console = Console::new(false, warn.as_unbound());
+        let poll = || console.poll();
+        let rows = cells.rows(names.as_deref()).polling(&poll);
+        let predictions = gil::detach(py, || predictor.predict_memory(&rows)).map_err(exception);
+        let predictions = console.check().and(predictions)?;
+        console.tell(predictions.notes())?;
         let shape = (predictions.len(), self.recipe.output_names().len());
         let values = Array2::from_shape_vec(shape, predictions.into_values());
         Ok(values.map_err(|_| Error::value("some rows have no prediction"))?.into_pyarray(py))

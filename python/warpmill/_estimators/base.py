@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 Self = TypeVar("Self", bound="BaseMLP")
 
+# The first rows of a stream fix its preprocessing for good, so a few of them are not given any.
+FEWEST_ROWS_TO_PREPROCESS = 100
+
 PARAMETERS = """
     With no training parameter, it uses the recipe of `warpmill train --auto`, which chooses the
     preprocessing, the networks and the schedule from the data. With any of them, it trains as
@@ -137,10 +140,13 @@ class BaseMLP(BaseEstimator):
     def _fit(
         self: Self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
     ) -> Self:
-        settings = parameters.resolve(self)
+        goes_on = self.__sklearn_is_fitted__() and bool(is_partial or self.warm_start)
+        implied = self.recipe_ if goes_on else parameters.recipe_of(self)
+        if is_partial and not goes_on and features.count_rows(X) < FEWEST_ROWS_TO_PREPROCESS:
+            implied = "sklearn"
+        settings = parameters.resolve(self, implied)
         if is_partial and settings["early_stopping"]:
             raise ValueError("partial_fit does not support early_stopping=True")
-        goes_on = self.__sklearn_is_fitted__() and bool(is_partial or settings["warm_start"])
         if goes_on:
             self._check_network(settings)
             preprocesses, (table, names) = False, self._like_training(X)
@@ -154,12 +160,12 @@ class BaseMLP(BaseEstimator):
         targets = self._labels(labels.as_array(y, rows), classes, goes_on, is_partial)
         if settings["recipe"] == "sklearn" and (settings["batch_size"] or 0) > rows:
             warn(f"batch_size is more than the {rows} rows, so each batch has them all")
-        has_classes = targets.classes is not None and targets.values.ndim == 1
+        known = targets.classes if targets.values.ndim == 1 else None
         data = {
             "features": table,
             "names": names,
             "labels": targets.values,
-            "classes": labels.class_names(targets.classes) if has_classes else None,
+            "classes": None if known is None else labels.class_names(known),
             "label_names": labels.names_of_labels(y),
             "weights": labels.as_weights(sample_weight, rows),
         }
@@ -209,12 +215,12 @@ class BaseMLP(BaseEstimator):
         }
 
     def _adopt(self, model: _native.FittedModel, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         self._model = model
         self.n_layers_, self.n_outputs_ = len(model.hidden) + 2, model.outputs
         self.out_activation_ = model.out_activation
         if self._names is None:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             self.feature_names_in_ = np.array(self._names, dtype=object)
 

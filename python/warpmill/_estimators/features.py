@@ -49,6 +49,16 @@ def describe_mismatch(names: list[str], known: list[str]) -> str:
     return " ".join(lines)
 
 
+def contiguous(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """`array` as Rust can read it, with no copy if it is so already."""
+    return np.require(array, dtype, ["C", "A"])
+
+
+def count_rows(X: Any) -> int:
+    """The rows of an X that has not been checked yet."""
+    return (getattr(X, "shape", None) or np.asarray(X).shape or (0,))[0]
+
+
 def shape_of(table: Table) -> tuple[int, int]:
     """The numbers of rows and of columns."""
     if isinstance(table, np.ndarray):
@@ -77,7 +87,7 @@ def as_matrix(X: Any) -> np.ndarray:
     elif is_sparse(X):
         X = X.toarray()
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     X = np.asarray(X)
     _refuse_complex(X.dtype)
     if X.dtype.kind in "mM":
@@ -90,7 +100,7 @@ def as_matrix(X: Any) -> np.ndarray:
         )
     _check_size(X.shape)
     try:
-        return np.require(X, X.dtype if X.dtype in NATIVE_TYPES else np.float64, "CA")
+        return contiguous(X, X.dtype if X.dtype in NATIVE_TYPES else np.float64)
     except ValueError as error:
         raise ValueError(f"{error}; give text columns in a pandas DataFrame") from None
 
@@ -109,7 +119,7 @@ def _column(series: Any) -> Column:
     if series.dtype.kind in "iuf":
         is_whole = dtype.kind == "i" and not series.hasnans
         values = series.to_numpy(np.int64) if is_whole else _floats(series)
-        return np.require(values, requirements="CA")
+        return contiguous(values, values.dtype)
     codes, values = series.factorize()
     # An index of dates leaves out a time that all of them lack, as `to_csv` does.
     texts = [str(text) for text in (values.astype(str) if dtype.kind == "M" else values)]

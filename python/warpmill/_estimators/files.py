@@ -29,11 +29,10 @@ def restore(model: _native.FittedModel, classifies: bool) -> tuple[dict[str, Any
     """The parameters and the attributes of the estimator that `model` was read for."""
     preprocessing = json.loads(model.preprocessing)
     schema = preprocessing["schema"]
-    recipe = "auto" if model.is_auto else "sklearn"
     # A table that the command line learnt is matched by name, as the command line matches it.
     note = {
-        "params": {} if model.is_auto else {"recipe": recipe},
-        "recipe": recipe,
+        "params": {},
+        "recipe": "auto" if model.is_auto else "sklearn",
         "names": schema["inputs"] if schema and schema["has_header"] else None,
         "reorders": True,
         "width": preprocessing["columns"],

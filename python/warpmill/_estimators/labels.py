@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpmill._estimators.compat import DataConversionWarning, warn
-from warpmill._estimators.features import is_sparse, names_of
+from warpmill._estimators.features import contiguous, is_sparse, names_of
 
 
 class Labels(NamedTuple):
@@ -52,7 +52,7 @@ def as_values(y: np.ndarray) -> np.ndarray:
     """A row of numbers for each row of y."""
     if y.dtype.kind in "mM":
         raise ValueError("y has dates or times; convert them to numbers in a unit of your choice")
-    return np.require(y.reshape(len(y), -1), np.float64, "CA")
+    return contiguous(y.reshape(len(y), -1), np.float64)
 
 
 def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,4 +94,4 @@ def as_weights(weights: Any, rows: int) -> np.ndarray | None:
         raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {rows} rows")
     if not weights.any():
         raise ValueError("every sample_weight is zero; at least one row needs more")
-    return np.require(weights, requirements="CA")
+    return contiguous(weights, np.float64)

@@ -113,14 +113,17 @@ def recipe_of(estimator: Any) -> str:
     return "auto" if all(getattr(estimator, name, None) is None for name in TRAINING) else "sklearn"
 
 
-def resolve(estimator: Any) -> dict[str, Any]:
-    """The settings that the native module takes. None leaves a choice to the automatic recipe."""
+def resolve(estimator: Any, implied: str) -> dict[str, Any]:
+    """The settings for the estimator's recipe, or else for the `implied` one.
+
+    None leaves a choice to the automatic recipe.
+    """
     owner, recipe = type(estimator).__name__, estimator.recipe
     values = {name: getattr(estimator, name, None) for name in TRAINING}
     given = [name for name, value in values.items() if value is not None]
     if recipe is not None and not _choice("auto", "sklearn").accepts(recipe):
         raise ValueError(f"{owner} does not support recipe={recipe!r}; use 'auto' or 'sklearn'")
-    recipe = recipe_of(estimator)
+    recipe = recipe or implied
     for name in given:
         value, parameter = values[name], TRAINING[name]
         if not parameter.accepts(value):

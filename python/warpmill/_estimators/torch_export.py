@@ -128,19 +128,29 @@ class Model(nn.Module):
 def export(model: _native.FittedModel, names: list[str] | None, width: int) -> nn.Module:
     """The module for rows of `width` columns, which may have `names`."""
     recipe = json.loads(model.preprocessing)
-    schema, inputs = recipe["schema"], []
+    schema = recipe["schema"]
+    inputs: list[dict[str, float]] = []
     for index in range(recipe["columns"]):
         name, column = (schema["inputs"][index] if schema else str(index)), index
-        if names is not None and width != recipe["columns"]:
-            column = [it.strip() for it in names].index(name)
-        elif width != recipe["columns"]:
-            column = int(name)
+        if width != recipe["columns"]:
+            column = _place(name, schema, names or [], width)
         own = None if schema and str(index) in schema["categories"] else _inputs_of(recipe, index)
         if own is None:
             raise ValueError(f"to_torch is for numbers, but column {name!r} has text or dates")
         inputs += [it | {"column": column} for it in own]
     members = [Network(map(Node, nodes)) for nodes in model.members()]
-    return Model(Inputs(inputs or [{"column": 0, "gain": 0}]), members, recipe["outputs"]).eval()
+    if not inputs:
+        inputs.append({"column": 0, "gain": 0})
+    return Model(Inputs(inputs), members, recipe["outputs"]).eval()
+
+
+def _place(name: str, schema: dict[str, Any], names: list[str], width: int) -> int:
+    """Where the column that the model calls `name` is, in a frame that also has ids."""
+    if name in names:
+        return names.index(name)
+    # It was renamed. The schema has the frame's columns in order, but for an unnamed row index.
+    features = [it for it in schema["columns"] if it not in schema["labels"]]
+    return features.index(name) + width - len(features)
 
 
 def _inputs_of(recipe: dict[str, Any], index: int) -> list[dict[str, float]] | None:
