@@ -17,7 +17,11 @@ static IS_FORKING: AtomicBool = AtomicBool::new(false);
 /// How often a thread looks whether a fork is over, or may start.
 const POLL: Duration = Duration::from_micros(200);
 
-thread_local!(static IS_WORKING: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
+    /// The thread that forks may still work, in another library's hook or a destructor.
+    static IS_FORKER: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Runs `work` without the GIL. Any lock that is held for long must be taken inside.
 pub fn detach<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
@@ -43,9 +47,11 @@ pub fn before_fork(py: Python<'_>) {
             std::thread::sleep(POLL);
         }
     });
+    IS_FORKER.set(true);
 }
 
 pub fn after_fork(is_child: bool) {
+    IS_FORKER.set(false);
     if is_child {
         // A thread may have counted itself just before it saw the flag.
         WORKING.store(0, SeqCst);
@@ -60,7 +66,7 @@ fn set_working(is_working: bool) -> bool {
         WORKING.fetch_sub(1, SeqCst);
     } else if is_working && !was_working {
         WORKING.fetch_add(1, SeqCst);
-        while IS_FORKING.load(SeqCst) {
+        while IS_FORKING.load(SeqCst) && !IS_FORKER.get() {
             WORKING.fetch_sub(1, SeqCst);
             std::thread::sleep(POLL);
             WORKING.fetch_add(1, SeqCst);

@@ -129,3 +129,39 @@ def test_children_of_a_busy_parent_compute():
         worker.join()
     """
     assert run(script, PYTHONWARNINGS="ignore") == "0" * 10
+
+
+def test_another_librarys_fork_hook_may_compute():
+    script = """
+        import os
+
+        def hook():
+            print(int(warpmill.zeros(1, device="cpu")), end="", flush=True)
+
+        os.register_at_fork(before=hook, after_in_parent=hook, after_in_child=hook)
+        import warpmill
+
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    assert run(script) == "000"
+
+
+def test_a_child_that_imports_warpmill_leaves_pytorchs_threads_alone():
+    pytest.importorskip("torch")
+    script = """
+        import os, signal, torch
+
+        torch.set_num_threads(2)
+        torch.ones(10**6).sum()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            import warpmill.torch
+            from warpmill.nn import Dense
+
+            warpmill.torch.Network(2, [Dense(64, "relu"), Dense(2)])(torch.rand(3000, 2))
+            os._exit(0)
+        print(os.waitpid(child, 0)[1], end="")
+    """
+    assert run(script, PYTHONWARNINGS="ignore") == "0"

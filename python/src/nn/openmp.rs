@@ -27,12 +27,22 @@ static RUNTIME: OnceLock<(Parallel, ThreadNumber)> = OnceLock::new();
 #[pyfunction]
 pub fn openmp_stream(py: Python<'_>, library: &str, threads: usize) -> Result<Option<Stream>> {
     let found = CString::new(library).ok().and_then(|library| find(&library));
-    let Some(runtime) = found.filter(|_| Process::current().is_first()) else { return Ok(None) };
+    let Some(runtime) = found.filter(|_| !is_child_of_fork()) else { return Ok(None) };
     RUNTIME.get_or_init(|| runtime);
     // SAFETY: a parallel region runs its function once on each thread, numbered from 0, and waits.
     let stream =
         unsafe { warpmill::Device::cpu_with_borrowed_threads(threads, region) }?.stream()?;
     Ok(Some(Stream::over(stream, &Device::by_ordinal(py, None)?, false)))
+}
+
+/// Linux also knows of a fork from before this module was imported.
+fn is_child_of_fork() -> bool {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let status = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // The flags are the seventh field after the program's name, which is in brackets.
+    let flags = status.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(6));
+    let flags = flags.and_then(|flags| flags.parse::<u32>().ok()).unwrap_or(0);
+    !Process::current().is_first() || flags & PF_FORKNOEXEC != 0
 }
 
 fn region(threads: usize, job: Job<'_>) {
