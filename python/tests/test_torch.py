@@ -235,11 +235,39 @@ def test_a_second_derivative_is_an_error():
             network(torch.autograd.forward_ad.make_dual(x, x))
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch does not trace")
 def test_tracing_is_an_error():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     network, x = make()
     with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be traced"):
-        torch.jit.trace(network, x)
+        make_fx(network)(x)
+    if hasattr(torch.jit, "trace"):
+        with torch.no_grad(), pytest.raises(RuntimeError, match="cannot be traced"):
+            torch.jit.trace(network, x)
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_compiled_model_runs_it_as_it_is():
+    network, x = make()
+    model = torch.nn.Sequential(network, torch.nn.Tanh())
+    outputs = torch.compile(model, backend="aot_eager")(x), model(x)
+    assert_close(*([it, *torch.autograd.grad(it.sum(), x)] for it in outputs))
+
+
+def test_a_pruned_weight_follows_its_original():
+    from torch.nn.utils import prune
+
+    network, x = make("narrow")
+    expected, layer = copy.deepcopy(network), network.get_submodule("0")
+    prune.random_unstructured(layer, "weight", 0.5)
+    layer.weight_orig.data *= 2
+    expected.get_parameter("0.weight").data *= 2 * layer.weight_mask
+    assert network(x).equal(expected(x))
+
+
+def test_a_gradient_that_has_no_memory():
+    network, x = make()
+    assert not torch.autograd.grad(network(x).sgn().sum(), x)[0].any()
 
 
 def test_copies_and_files(tmp_path):
@@ -267,6 +295,8 @@ def test_shapes_and_types():
         assert network(x.bfloat16()).equal(network(x.bfloat16().float()))
     with pytest.raises(ValueError, match=r"must be \(..., 3\)"):
         network(x.T)
+    with pytest.raises(TypeError, match="not ndarray"):
+        network(x.detach().numpy())
     with pytest.raises(TypeError, match="input is torch.float64"):
         network(x.double())
     with pytest.raises(TypeError, match="parameter is torch.float64"):

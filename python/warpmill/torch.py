@@ -19,8 +19,6 @@ __all__ = ["Network"]
 
 # Whether the running backward pass has `retain_graph`. PyTorch has no public way to ask.
 _retains_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
-# A trace would hold the empty output, and not the kernels that fill it. Later versions have none.
-_is_tracing = getattr(torch.jit, "is_tracing", lambda: False)
 
 
 class Network(torch.nn.Module):
@@ -56,14 +54,14 @@ class Network(torch.nn.Module):
         self.outputs, self.check_input = first.outputs, check_input
         self._has_table = any(isinstance(it, nn.HashGrid | nn.Embedding) for it in self.layers)
         self._has_dropout = any(node.get("dropout") for node in to_nodes(self.layers))
-        self._names: list[tuple[str, str]] = []
+        self._names: dict[str, list[str]] = {}
         for key, values in first.state_dict().items():
             node, name = key.split(".")
             if not hasattr(self, node):
-                self.add_module(node, torch.nn.Module())
+                self.add_module(node, _Parameters())
             parameter = torch.nn.Parameter(torch.tensor(values, device=device))
             getattr(self, node).register_parameter(name, parameter)
-            self._names.append((node, name))
+            self._names.setdefault(node, []).append(name)
         self._kernels: dict[tuple[Any, ...], _native.Functional] = {}
 
     @classmethod
@@ -83,14 +81,27 @@ class Network(torch.nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, for the command line, Rust or C."""
         stored = nn.Network(self.inputs, self.layers, init="zeros", device="cpu")
-        pairs = zip(self._names, self._tensors(), strict=True)
-        stored.load_state_dict({".".join(name): it.detach().cpu() for name, it in pairs})
+        keys = [f"{node}.{name}" for node, names in self._names.items() for name in names]
+        pairs = zip(keys, self._tensors(), strict=True)
+        stored.load_state_dict({key: it.detach().cpu() for key, it in pairs})
         stored.save(path)
 
     def forward(self, x: Tensor) -> Tensor:
         """The output for `x`, on PyTorch's current stream."""
+        if torch.compiler.is_compiling():
+            # Not a decorator, which would import the compiler for everyone.
+            return torch.compiler.disable(Network._run)(self, x)
+        return self._run(x)
+
+    def extra_repr(self) -> str:
+        return "\n".join([f"inputs={self.inputs}", *map(repr, self.layers)])
+
+    def _run(self, x: Tensor) -> Tensor:
         if _is_tracing():
+            # A trace would hold the empty output, and not the kernels that fill it.
             raise RuntimeError("warpmill.torch.Network cannot be traced")
+        if not isinstance(x, Tensor):
+            raise TypeError(f"the input must be a torch.Tensor, not {type(x).__name__}")
         parameters = self._tensors()
         if x.dtype in (torch.float16, torch.bfloat16) and _is_autocast(x.device):
             x = x.float()
@@ -112,12 +123,8 @@ class Network(torch.nn.Module):
             _current_stream(x.device).synchronize()
         return out
 
-    def extra_repr(self) -> str:
-        return "\n".join([f"inputs={self.inputs}", *map(repr, self.layers)])
-
     def _tensors(self) -> list[Tensor]:
-        # By attribute, which follows parametrizations and `torch.func.functional_call`.
-        return [getattr(getattr(self, node), name) for node, name in self._names]
+        return [it for node, names in self._names.items() for it in getattr(self, node)(names)]
 
     def _kernels_for(self, device: torch.device, drops: bool) -> _native.Functional:
         key = device, drops, self.precision
@@ -136,6 +143,14 @@ class Network(torch.nn.Module):
         return {**super().__getstate__(), "_kernels": {}}
 
 
+class _Parameters(torch.nn.Module):
+    """One layer's. It is called for them, since pruning and `spectral_norm` set them in a hook."""
+
+    def forward(self, names: list[str]) -> list[Tensor]:
+        # By attribute, which follows parametrizations and `torch.func.functional_call`.
+        return [getattr(self, name) for name in names]
+
+
 class _Passes(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -149,6 +164,9 @@ class _Passes(torch.autograd.Function):
     def backward(ctx: Any, *output_gradients: Tensor) -> Any:
         # This raises if one was changed in place, or if an earlier pass has freed the graph.
         tensors, (output_gradient,) = ctx.saved_tensors, output_gradients
+        if output_gradient._is_zerotensor():
+            # The gradient of `torch.sgn`, for one, has no memory.
+            output_gradient = output_gradient.clone()
         pairs = zip(tensors, ctx.needs_input_grad[3:], strict=True)
         gradients = [it.new_empty(it.shape) if is_needed else None for it, is_needed in pairs]
         to_input, *others = (None if it is None else _capsule(it) for it in gradients)
@@ -195,6 +213,12 @@ def _capsule(tensor: Tensor) -> Any:
 
 def _draw_seed() -> int:
     return int(torch.randint(2**62, (), device="cpu"))
+
+
+def _is_tracing() -> bool:
+    """Whether `make_fx` is, or `torch.jit.trace`, which later versions lack."""
+    has_proxies = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    return has_proxies or getattr(torch.jit, "is_tracing", bool)()
 
 
 def _has_tangent(tensor: Tensor) -> bool:
