@@ -86,6 +86,7 @@ def test_copies_and_files(tmp_path):
     for other in (loaded, pickle.loads(pickle.dumps(network)), network.to(CARD).to("cpu")):
         assert other.layers == LAYERS
         assert_array_equal(other.predict(X).numpy(), expected)
+    assert b"warpmill._" not in pickle.dumps(network)
     other = nn.Network(3, LAYERS, device="cpu")
     other.blend_from(network)
     assert_same(other, network)
@@ -123,6 +124,8 @@ def test_refusals():
         (ValueError, "itself", lambda: network.blend_from(network)),
         (ValueError, "dense", lambda: nn.Network(3, [nn.Scale()])),
         (TypeError, "not a layer", lambda: nn.Network(3, [64])),
+        (ValueError, "Dense cannot have outputs=-1", lambda: nn.Network(3, [nn.Dense(-1)])),
+        (TypeError, "activation=4", lambda: nn.Network(3, [nn.Dense(3, 4)])),
         (MemoryError, "memory", lambda: nn.Network(2**24, [nn.Dense(2**24)])),
         (ValueError, "row 0", lambda: nn.Network(3, LAYERS, device="cpu").predict(X + 9)),
     ]:

@@ -1,7 +1,5 @@
 """The layers that describe a network. They hold no parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -86,7 +84,7 @@ class Scale:
 class Residual:
     """`x + branch(x)`, then `activation`, then `dropout`. The branch ends as wide as it began."""
 
-    branch: Sequence[Layer]
+    branch: Sequence["Layer"]
     _: KW_ONLY
     activation: str = "identity"
     dropout: float = 0.0

@@ -32,3 +32,7 @@ __all__ = [
     "Scale",
     "Scorer",
 ]
+
+# Pickles name a class by its module, and only this one is sure to stay.
+for _class in (*Layer.__args__, Network, Optimizer, SGD, Adam, AdamW):
+    _class.__module__ = __name__

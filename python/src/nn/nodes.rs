@@ -1,5 +1,6 @@
 //! A network's nodes as dictionaries, with the fields of the classes in `warpmill.nn`.
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use warpmill::{Encoding, EncodingKind, HashGrid, Init, Mlp, MlpBuilder, Node, NodeKind};
@@ -23,7 +24,9 @@ fn add(builder: MlpBuilder, node: &Bound<'_, PyAny>) -> Result<MlpBuilder> {
             field!($name as _)
         };
         ($name:literal as $type:ty) => {
-            node.get_item($name)?.extract::<$type>()?
+            node.get_item($name)?
+                .extract::<$type>()
+                .map_err(|error| bad_field(node, $name, error))?
         };
     }
     let columns = || Ok::<_, Error>(field!("start")..field!("stop"));
@@ -61,6 +64,18 @@ fn add(builder: MlpBuilder, node: &Bound<'_, PyAny>) -> Result<MlpBuilder> {
         kind => return Err(Error::value(format!("there is no kind of layer '{kind}'"))),
     };
     Ok(builder.activation(activation(&field!("activation" as String))?).dropout(field!("dropout")))
+}
+
+/// Python's own `error` names neither the layer nor the field.
+fn bad_field(node: &Bound<'_, PyAny>, name: &str, error: PyErr) -> Error {
+    let (Ok(kind), Ok(value)) = (node.get_item("kind"), node.get_item(name)) else {
+        return error.into();
+    };
+    let problem = format!("{kind} cannot have {name}={value:?}");
+    match error.is_instance_of::<PyTypeError>(node.py()) {
+        true => Error::of_type(format!("{problem}: {}", error.value(node.py()))),
+        false => Error::value(problem),
+    }
 }
 
 pub fn describe<'py>(py: Python<'py>, node: &Node) -> Result<Bound<'py, PyDict>> {

@@ -16,7 +16,8 @@ type Object<'py> = Bound<'py, PyAny>;
 ///
 /// `loss` is "cross-entropy", whose targets are an int32 class for each row, or "mse", "huber" or
 /// "binary-cross-entropy", whose targets are a float32 for each output. Both cross-entropies take
-/// logits. It stays on the device of its first batch.
+/// logits. Classes count from 0, and one that is out of range makes the loss NaN. It stays on the
+/// device of its first batch.
 #[pyclass(frozen, module = "warpmill.nn")]
 pub struct Scorer {
     pub scorer: Mutex<warpmill::Scorer>,
