@@ -54,6 +54,45 @@ def test_views_are_numpys(device):
         array.T.reshape(24)
 
 
+def test_reshaping_is_numpys():
+    values = np.arange(6.0)
+    array = warpmill.array(values, device="cpu")
+    for shape in [(-1,), (3, -1), ((-1, 1, 2),), ([6, 1],)]:
+        assert_array_equal(array.reshape(*shape).numpy(), values.reshape(*shape), strict=True)
+    for shape in [(5,), (4, -1), (-1, -1), (-2, -3), (0, -1), (2**40, 2**40)]:
+        with pytest.raises(ValueError, match="cannot reshape 6"):
+            array.reshape(shape)
+
+
+def test_a_comparison_is_never_just_false():
+    six = warpmill.array(6.0, device="cpu")
+    for compare in (lambda: six == 6, lambda: 6.0 != six, lambda: six == six.T):
+        with pytest.raises(TypeError, match="item"):
+            compare()
+    assert int(six) == 6 and six not in (None, "six")
+
+
+@on_each_device
+def test_array_makes_a_copy_that_will_do(device):
+    values = np.arange(12).reshape(3, 4)
+    there = warpmill.array(values, device=device)
+    for given in (there[:, ::2], values.astype(">i8")[:, ::2]):
+        for dtype in (None, "int32", "float32"):
+            copy = warpmill.array(given, dtype, device=device).reshape(6).numpy()
+            assert_array_equal(copy, np.arange(0, 12, 2, dtype), strict=True)
+    for given in (["a"], [1, None], [True]):
+        with pytest.raises(TypeError, match="not supported"):
+            warpmill.array(given, device=device)
+
+
+@on_each_device
+def test_an_array_cannot_be_read_during_a_capture(device):
+    x = warpmill.zeros(1, device=device)
+    for read in (x.item, x.__dlpack__):
+        with pytest.raises(RuntimeError, match="reading an array cannot be captured"):
+            Stream(device).capture(read)
+
+
 def test_array_copies_and_from_dlpack_shares():
     values = np.zeros((4, 6), np.float32)
     copy, shared = warpmill.array(values, device="cpu"), warpmill.from_dlpack(values[1:, 2:5])

@@ -150,7 +150,7 @@ def test_refusals_write_nothing():
         (ValueError, "host memory", lambda: ops.add(warpmill.zeros(4, device=CARD), a, out=a)),
         (TypeError, "`b` is float64", lambda: ops.add(a, np.ones(4), out=a)),
         (TypeError, "is int64", lambda: ops.sum(np.arange(3))),
-        (TypeError, "`x` is a list", lambda: ops.exp([1.0])),
+        (TypeError, "`x` must be an array.*not list", lambda: ops.exp([1.0])),
     ]:
         with pytest.raises(error, match=words):
             call()
@@ -192,3 +192,8 @@ def test_a_graph_keeps_numpys_arrays():
         np.full(1000, 9.0)
         graph.replay()
     assert (out == 2).all()
+
+
+def test_numpys_scalars_are_numbers():
+    x = numbers(3)
+    check(ops.sub(np.int64(1), ops.div(x, x.max())), 1 - x / x.max())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warpmill._arrays import Operand, optional_device
+from warpmill._arrays import Operand, optional_device, shareable
 from warpmill._layers import Layer, from_nodes, to_nodes
 from warpmill._native import Device, Mlp, Stream
 
@@ -123,7 +123,7 @@ class Network:
 
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """Replaces all the parameters, or none if a name or a shape is wrong."""
-        arrays = {name: np.require(it, np.float32, ["C", "A"]) for name, it in state.items()}
+        arrays = {name: shareable(it, np.float32) for name, it in state.items()}
         given = {(name, values.shape) for name, values in arrays.items()}
         wanted = {(name, tuple(shape)) for name, shape in self._mlp.shapes}
         if given != wanted:

@@ -18,6 +18,40 @@ from warpmill._native import Stream
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = [
+    "activate",
+    "add",
+    "argmax",
+    "axpy",
+    "cast",
+    "clamp",
+    "copy",
+    "cos",
+    "div",
+    "dot",
+    "exp",
+    "fill",
+    "fill_normal",
+    "fill_uniform",
+    "floor",
+    "gather_rows",
+    "gemm",
+    "log",
+    "max",
+    "mean",
+    "min",
+    "mul",
+    "norm",
+    "scale",
+    "scatter_add_rows",
+    "select",
+    "sin",
+    "softmax",
+    "sqrt",
+    "sub",
+    "sum",
+]
+
 _Out = Operand | None
 _Stream = Stream | None
 _Input = Operand | float

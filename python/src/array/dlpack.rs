@@ -99,7 +99,9 @@ fn request<'py>(
     let py = object.py();
     let Some(method) = object.getattr_opt(intern!(py, "__dlpack__"))? else {
         let kind = object.get_type().name()?;
-        return Err(Error::of_type(format!("`{name}` is a {kind}, not an array with __dlpack__")));
+        return Err(Error::of_type(format!(
+            "`{name}` must be an array with __dlpack__, not {kind}"
+        )));
     };
     // PyTorch would lend such a view's memory, and say nothing of its sign.
     if let Some(is_negated) = object.getattr_opt(intern!(py, "is_neg"))?

@@ -39,8 +39,10 @@ impl Dtype {
     pub fn from_dlpack(dlpack: DLDataType) -> Result<Self> {
         Self::ALL.into_iter().find(|it| it.dlpack == dlpack).ok_or_else(|| {
             let kinds = ["int", "uint", "float", "opaque", "bfloat", "complex", "bool"];
-            let kind = kinds.get(usize::from(dlpack.code)).unwrap_or(&"float");
-            unsupported(&format!("{kind}{}", dlpack.bits))
+            match *kinds.get(usize::from(dlpack.code)).unwrap_or(&"float") {
+                "bool" => unsupported("bool"),
+                kind => unsupported(&format!("{kind}{}", dlpack.bits)),
+            }
         })
     }
 

@@ -100,11 +100,11 @@ impl Layout {
 }
 
 /// Displays as Python's tuple.
-pub struct Shape<'a>(pub &'a [usize]);
+pub struct Shape<'a, T>(pub &'a [T]);
 
-impl fmt::Display for Shape<'_> {
+impl<T: fmt::Display> fmt::Display for Shape<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let extents: Vec<_> = self.0.iter().map(usize::to_string).collect();
+        let extents: Vec<_> = self.0.iter().map(T::to_string).collect();
         write!(f, "({}{})", extents.join(", "), if extents.len() == 1 { "," } else { "" })
     }
 }

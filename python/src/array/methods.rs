@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::{PyBufferError, PyIndexError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PySlice, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PySlice, PyTuple};
 
 use super::{Array, Dtype, Layout, Shape, dlpack, with_element};
 use crate::backend::{Call, Stream};
@@ -76,22 +76,20 @@ impl Array {
         self.view(0, self.layout.transposed())
     }
 
-    /// A view of a contiguous array in another shape.
+    /// A view of a contiguous array in another shape. One length may be -1, for whatever is left.
     #[pyo3(signature = (*shape))]
     fn reshape(&self, shape: &Bound<'_, PyTuple>) -> Result<Self> {
-        let shape: Vec<usize> = shape.extract().or_else(|error| match shape.len() {
+        let lengths: Vec<isize> = shape.extract().or_else(|error| match shape.len() {
             1 => shape.get_item(0)?.extract(),
             _ => Err(error),
         })?;
-        let layout = Layout::contiguous(&shape)?;
         if !self.layout.is_contiguous() {
             return Err(Error::value("only a contiguous array can be reshaped; copy it first"));
         }
-        if layout.size() != self.size() {
-            let (size, shape) = (self.size(), Shape(&shape));
-            return Err(Error::value(format!("cannot reshape {size} elements into {shape}")));
-        }
-        self.view(0, layout)
+        let size = self.size();
+        let refusal =
+            || Error::value(format!("cannot reshape {size} elements into {}", Shape(&lengths)));
+        self.view(0, Layout::contiguous(&shape_for(size, &lengths).ok_or_else(refusal)?)?)
     }
 
     /// A copy on `device`, with the same strides.
@@ -113,6 +111,19 @@ impl Array {
 
     fn __float__(&self, py: Python<'_>) -> Result<f64> {
         Ok(self.item(py)?.extract()?)
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        Ok(self.item(py)?.call_method0("__int__")?)
+    }
+
+    // By default `ops.sum(x) == 6` would be false, whatever the sum.
+    fn __eq__(&self, other: &Bound<'_, PyAny>) -> Result<Py<PyAny>> {
+        let is_number = other.is_instance_of::<PyFloat>() || other.is_instance_of::<PyInt>();
+        match is_number || other.is_instance_of::<Self>() {
+            true => Err(Error::of_type("an Array cannot be compared; use .item() or .numpy()")),
+            false => Ok(other.py().NotImplemented()),
+        }
     }
 
     fn __bool__(&self, py: Python<'_>) -> Result<bool> {
@@ -211,6 +222,7 @@ impl Array {
         if self.is_read_only && !is_versioned {
             return refuse("the array is read-only, which DLPack before 1.0 cannot say");
         }
+        refuse_capture(&self.device)?;
         gil::detach(py, || self.device.get())?;
         dlpack::export(py, self, is_versioned, false)
     }
@@ -229,6 +241,7 @@ impl Array {
     fn copy_to(&self, py: Python<'_>, device: &Device, stream: Option<&Stream>) -> Result<Self> {
         let on_host = device.ordinal().is_none();
         let worker = if on_host && self.device.ordinal().is_some() { &self.device } else { device };
+        refuse_capture(&self.device)?;
         let mut call = Call::on(py, stream, Some(worker))?;
         let from = call.read_array("the array", self.clone());
         let storage: super::Storage = with_element!(self.dtype, T => {
@@ -245,5 +258,28 @@ impl Array {
             })?
         });
         Ok(Self::new(storage, self.layout.clone(), self.dtype, device))
+    }
+}
+
+/// `lengths` with any -1 worked out, if they make a shape of `size` elements.
+fn shape_for(size: usize, lengths: &[isize]) -> Option<Vec<usize>> {
+    let open = lengths.iter().position(|&length| length == -1);
+    let known =
+        |(axis, &length)| if open == Some(axis) { Some(1) } else { usize::try_from(length).ok() };
+    let mut shape: Vec<usize> = lengths.iter().enumerate().map(known).collect::<Option<_>>()?;
+    let product = |shape: &[usize]| shape.iter().copied().try_fold(1, usize::checked_mul);
+    if let Some(axis) = open {
+        shape[axis] = size.checked_div(product(&shape)?)?;
+    }
+    (product(&shape)? == size).then_some(shape)
+}
+
+/// Fails while this thread captures work on `device`, whose arrays lack that work's results.
+fn refuse_capture(device: &Device) -> Result<()> {
+    match Stream::capturing().filter(|stream| stream.device().opened() == device.opened()) {
+        Some(_) => Err(Error::runtime(
+            "reading an array cannot be captured in a graph; do it before or after the capture",
+        )),
+        None => Ok(()),
     }
 }

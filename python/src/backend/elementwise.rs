@@ -1,7 +1,7 @@
 //! Operations that make each element from the inputs' elements at the same index, and copies.
 
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt};
 use warpmill::{Float, Matrix, MatrixMut, ops};
 
 use super::operand::Strided;
@@ -31,8 +31,6 @@ pub fn elementwise<'py>(
         _ => &["x"],
     };
     let mut call = Call::for_operands(py, stream, inputs.iter().chain(&out))?;
-    let is_number =
-        |it: &Object<'_>| it.is_instance_of::<PyFloat>() || it.is_instance_of::<PyInt>();
     let arrays = names
         .iter()
         .zip(&inputs)
@@ -63,6 +61,12 @@ pub fn elementwise<'py>(
         run(call, name, &operands, &target, &numbers, seed)?;
     });
     Ok(out)
+}
+
+/// Whether it is a number of Python's, or one of NumPy's such as `x.max()`.
+fn is_number(input: &Object<'_>) -> bool {
+    let has = |name| input.hasattr(name).unwrap_or(false);
+    !has(intern!(input.py(), "__dlpack__")) && has(intern!(input.py(), "__float__"))
 }
 
 /// NumPy's shape for the result, if the shapes fit.
