@@ -13,6 +13,8 @@ use crate::{Isa, Matrix, MatrixMut, Pool};
 
 /// What scoring one output costs, in multiply-adds.
 const OUTPUT_WORK: usize = 20;
+/// What a row's softmax adds to that: two reductions and a logarithm, which wait for each other.
+const SOFTMAX_WORK: usize = 400;
 /// The rows in a [`Group`]: no more than the ways of a cache, in case all fall into one set.
 const GROUP_ROWS: usize = 8;
 
@@ -100,7 +102,8 @@ impl Score<'_> {
         let (rows, cols) = outputs.shape();
         assert!(gradient.as_ref().is_none_or(|gradient| gradient.shape() == (rows, cols)));
         let totals = MatrixMut::new(totals, rows, TOTALS, TOTALS);
-        let partition = TaskPartition::flushing(pool, isa, rows * cols * OUTPUT_WORK);
+        let row_work = if matches!(targets, Targets::Classes(_)) { SOFTMAX_WORK } else { 0 };
+        let partition = TaskPartition::flushing(pool, isa, rows * (cols * OUTPUT_WORK + row_work));
         partition.for_each_range(rows, GROUP_ROWS, &|rows| {
             // SAFETY: the tasks' rows are disjoint.
             let (totals, gradient) = unsafe {

@@ -81,7 +81,7 @@ impl Forward<'_> {
         };
         // With few rows, the time goes to reading the weights.
         let partition =
-            TaskPartition::flushing(pool, isa, (input.rows + 2) * layout.vectors::<V>());
+            TaskPartition::flushing(pool, isa, (input.rows + 2) * layout.row_work::<V>());
         // Both ways are planned, so that a change in the data never allocates.
         let mut arrays = ScratchLayout::new(partition.threads());
         let blocking = product.arrays::<V>(partition, scratch.caches, &mut arrays);

@@ -95,9 +95,10 @@ impl Layout {
         Panels { values, rows: self.rows(), width: self.panel }
     }
 
-    /// The vectors that the parameters fill.
-    fn vectors<V: Vector>(&self) -> usize {
-        self.offset(self.panels(), 0) / V::LANES
+    /// What a row costs, in vector instructions. A narrow panel counts as a whole one, since its
+    /// time goes to fetching the inputs, often from another core.
+    fn row_work<V: Vector>(&self) -> usize {
+        self.panels() * self.rows() * (self.panel / V::LANES).max(VECTORS)
     }
 
     /// Whether there are kernels that skip zeros for this panel.

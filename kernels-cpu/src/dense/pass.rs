@@ -70,7 +70,7 @@ impl Pass<'_> {
     ) -> Result<(), OutOfMemory> {
         let Self { input, layout, .. } = *self;
         let partition =
-            TaskPartition::flushing(pool, isa, (input.rows + UPDATE_WORK) * layout.vectors::<V>());
+            TaskPartition::flushing(pool, isa, (input.rows + UPDATE_WORK) * layout.row_work::<V>());
         // Every way is planned, so that a change in the data never allocates.
         let mut arrays = ScratchLayout::new(partition.threads());
         let deltas = arrays.shared(input.rows.saturating_mul(layout.panels() * layout.panel));
