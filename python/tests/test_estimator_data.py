@@ -208,3 +208,12 @@ def test_many_rows_are_predicted_in_their_order():
     many[70_000, 2] = np.nan
     with pytest.raises(ValueError, match="row 70000, column 2"):
         estimator.predict(many)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_frame_has_no_row_of_totals_and_no_column_of_labels():
+    frame = pd.DataFrame({0: np.where(IS_ODD, "odd", "even"), 1: np.arange(120)})
+    frame.loc[119, 0] = "total"
+    estimator = MLPClassifier(**QUICK).fit(frame, IS_ODD).partial_fit(frame, IS_ODD)
+    assert any("left out" in it for it in MLPClassifier(**QUICK).fit(frame, IS_ODD).notes_)
+    assert estimator.score(frame[:119], IS_ODD[:119]) == 1

@@ -20,6 +20,8 @@ pub const MIN_SAMPLE: usize = 20;
 
 /// The shape of a table.
 pub struct Layout {
+    /// Otherwise it is in memory, where every row is an example and no column is a label.
+    pub is_file: bool,
     pub delimiter: u8,
     comments: Comments,
     pub notation: Notation,
@@ -111,6 +113,7 @@ impl Layout {
         let widest = data.iter().map(|row| row.cells.len()).min().filter(|_| header.is_none());
         ensure!(!columns.is_empty(), Layout, "no columns are split by {:?}", char::from(delimiter));
         Ok(Self {
+            is_file: true,
             delimiter,
             comments: sample.comments,
             notation: notation(&columns, delimiter, options),
@@ -135,6 +138,7 @@ impl Layout {
         let (data, mut notes): (Vec<&Row>, _) = (sample.iter().collect(), Vec::new());
         let (columns, index_field) = columns(width, header.as_ref(), &data, &mut notes);
         Self {
+            is_file: false,
             delimiter: b',',
             comments: Comments::of(&[], b',', 0),
             notation: notation(&columns, b',', options),

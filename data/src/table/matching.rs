@@ -90,7 +90,7 @@ fn by_schema(
         if schema.has_header || layout.has_header() {
             selection.messages.push(note!("matched the columns by position, for lack of names"));
         }
-        selection.messages.extend(id_or_label_warning(schema, &names));
+        selection.messages.extend(id_or_label_warning(schema, &names).filter(|_| layout.is_file));
     }
     let (inputs, absent) = match_names(&names, &schema.inputs);
     selection.inputs = inputs;

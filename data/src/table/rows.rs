@@ -145,7 +145,7 @@ impl<'a, 'b> Rows<'a, 'b> {
             return Ok(());
         }
         let (weight, place) = (self.weight(record), Place::Line(record.line));
-        self.totals_line = starts_with_total(record).then_some(place);
+        self.totals_line = (self.layout.is_file && starts_with_total(record)).then_some(place);
         if self.fields.gaps.findings.has_problems() {
             return Ok(());
         }
