@@ -104,10 +104,12 @@ impl Outputs {
         Self::Values { scales: vec![Standard::IDENTITY; names.len()], names }
     }
 
-    /// Learns the scale of regression targets from the training rows.
-    pub fn standardize(&mut self, labels: &Labels) {
+    /// Learns the scale of regression targets from each training row that `counts`.
+    pub fn standardize(&mut self, labels: &Labels, counts: impl Fn(usize) -> bool) {
         if let Self::Values { scales, .. } = self {
-            *scales = Standard::of_columns(&labels.values, labels.width);
+            let rows = labels.values.chunks(labels.width).enumerate();
+            let values = rows.filter(|(row, _)| counts(*row)).flat_map(|(_, values)| values);
+            *scales = Standard::of_columns(&values.copied().collect::<Vec<_>>(), labels.width);
         }
     }
 

@@ -217,3 +217,9 @@ def test_a_frame_has_no_row_of_totals_and_no_column_of_labels():
     estimator = MLPClassifier(**QUICK).fit(frame, IS_ODD).partial_fit(frame, IS_ODD)
     assert any("left out" in it for it in MLPClassifier(**QUICK).fit(frame, IS_ODD).notes_)
     assert estimator.score(frame[:119], IS_ODD[:119]) == 1
+
+
+def test_a_label_of_weight_zero_does_not_set_the_scale():
+    counts = np.arange(60) % 10 > 0
+    estimator = MLPRegressor(**QUICK).fit(X, np.where(counts, X[:, 0], -999_999), counts)
+    assert estimator.score(X, X[:, 0]) > 0.9

@@ -211,7 +211,9 @@ fn learn(
     if let Some(labels) =
         training.labels.as_ref().filter(|_| options.scaling != ScalingChoice::None)
     {
-        outputs.standardize(labels);
+        // Without `auto`, every row counts, which keeps the bits of earlier releases.
+        let counts = |row| !options.auto || training.has_weight(row);
+        outputs.standardize(labels, counts);
     }
     let (schema, auto) = (training.schema.take(), options.auto);
     let mut recipe =
