@@ -139,3 +139,15 @@ def test_to_torch_refuses_text_by_the_column_s_name():
     pytest.importorskip("torch")
     with pytest.raises(ValueError, match="'town'"):
         MLPRegressor(**QUICK).fit(TABLE, PRICE).to_torch()
+
+
+@pytest.mark.filterwarnings("error")
+def test_booleans_are_numbers_to_pandas_to_torch_and_to_the_command_line(tmp_path):
+    dummies = pd.get_dummies(TABLE[["size", "town"]])
+    estimator = MLPRegressor(device="cpu", **QUICK).fit(dummies, PRICE)
+    wanted = estimator.predict(dummies)
+    assert_array_equal(estimator.predict(dummies.astype(float)), wanted)
+    estimator.save(tmp_path / "model")
+    dummies.to_csv(tmp_path / "table.csv", index=False)
+    assert_allclose(predictions(tmp_path, "model").iloc[:, -1], wanted, rtol=1e-4)
+    assert_equal_module(estimator, dummies.astype(float))

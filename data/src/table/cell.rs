@@ -159,6 +159,11 @@ fn with_decimal_comma(cell: &[u8]) -> Option<(f64, usize)> {
     fast_float2::parse_partial(swapped).ok()
 }
 
+/// The number that `False` or `True` stands for.
+pub fn flag(text: &str) -> Option<f64> {
+    ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|it| it as f64)
+}
+
 /// Whether `text` is a number in any notation.
 pub fn is_number(text: &str) -> bool {
     parse(text, '.').or_else(|| parse(text, ',')).is_some()

@@ -224,6 +224,11 @@ impl<'a> FieldReader<'a> {
                 _ => layout.notation.number(text),
             },
         };
+        let takes_flags = role == Role::Input && self.reading.recipe().is_some_and(|it| it.auto);
+        let value = value.or_else(|gap| match gap {
+            Gap::NotANumber if takes_flags => cell::flag(text).ok_or(gap),
+            _ => Err(gap),
+        });
         self.percentages[field].add(text, value.is_ok(), place);
         self.row[slot] = value.unwrap_or(f64::NAN);
         let Err(gap) = value else { return Outcome::Stays };

@@ -155,7 +155,8 @@ class BaseMLP(BaseEstimator):
             preprocesses = settings["recipe"] == "auto" or (
                 is_frame and not features.has_only_numbers(X)
             )
-            table = features.as_columns(X) if is_frame and preprocesses else features.as_matrix(X)
+            is_table = is_frame and preprocesses
+            table = features.as_columns(X, is_new=True) if is_table else features.as_matrix(X)
         rows, width = features.shape_of(table)
         targets = self._labels(labels.as_array(y, rows), classes, goes_on, is_partial)
         if settings["recipe"] == "sklearn" and (settings["batch_size"] or 0) > rows:
@@ -254,7 +255,7 @@ class BaseMLP(BaseEstimator):
         elif names is not None and known is None:
             warn(f"X has feature names, but {owner} was fitted without feature names")
         is_table = features.is_frame(X) and self._model.reads_tables
-        table = features.as_columns(X) if is_table else features.as_matrix(X)
+        table = features.as_columns(X, is_new=False) if is_table else features.as_matrix(X)
         width, wanted = features.shape_of(table)[1], self.n_features_in_
         if width != wanted:
             raise ValueError(

@@ -105,18 +105,21 @@ def as_matrix(X: Any) -> np.ndarray:
         raise ValueError(f"{error}; give text columns in a pandas DataFrame") from None
 
 
-def as_columns(frame: Any) -> list[Column]:
-    """A frame's columns, with the texts that a CSV file of it would have."""
+def as_columns(frame: Any, is_new: bool) -> list[Column]:
+    """A frame's columns, with the texts that a CSV file of it would have.
+
+    Booleans are numbers for a model that `is_new`. A fitted one reads their texts as it needs them.
+    """
     _check_size(frame.shape)
-    return [_column(series) for _, series in frame.items()]
+    return [_column(series, is_new) for _, series in frame.items()]
 
 
-def _column(series: Any) -> Column:
+def _column(series: Any, is_new: bool) -> Column:
     dtype = series.dtype
     _refuse_complex(dtype)
     if dtype.kind == "m":
         series = series.dt.total_seconds()
-    if series.dtype.kind in "iuf":
+    if series.dtype.kind in ("biuf" if is_new else "iuf"):
         is_whole = dtype.kind == "i" and not series.hasnans
         values = series.to_numpy(np.int64) if is_whole else _floats(series)
         return contiguous(values, values.dtype)
