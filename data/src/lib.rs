@@ -49,6 +49,7 @@ mod names;
 mod options;
 mod outputs;
 mod plan;
+mod poll;
 mod predictor;
 mod ranges;
 mod reading;
@@ -85,6 +86,7 @@ pub use training::TrainingData;
 pub mod internal {
     pub use crate::limits::CLASSES as MOST_CLASSES;
     pub use crate::names::Categories;
+    pub use crate::poll::Poll;
     pub use crate::predictor::WARNING_NOTE;
     pub use crate::run::Folds;
     pub use crate::source::unpack;

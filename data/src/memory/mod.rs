@@ -24,11 +24,11 @@ mod labels;
 mod matrix;
 
 use std::fmt;
-use std::ops::ControlFlow;
 
 use warpmill::Loss;
 
 use crate::frame::Frame;
+use crate::poll::Poll;
 use crate::reading::{Batches, Reading};
 use crate::scaling::Scaling;
 use crate::text::counted;
@@ -50,10 +50,8 @@ pub struct Rows<'a> {
     labels: Option<Labels<'a>>,
     label_names: Option<&'a [String]>,
     weights: Option<&'a [f64]>,
-    poll: Option<&'a Poll<'a>>,
+    pub(crate) poll: Poll<'a>,
 }
-
-type Poll<'a> = dyn Fn() -> ControlFlow<()> + Sync + 'a;
 
 #[derive(Clone, Copy)]
 enum Features<'a> {
@@ -153,21 +151,15 @@ impl<'a> Rows<'a> {
         Self { weights: Some(weights), ..self }
     }
 
-    /// Has `poll` called now and then while they are read. If it breaks off, that is an error.
+    /// Has `poll` checked while they are read and prepared.
     #[doc(hidden)]
-    pub fn polling(self, poll: &'a Poll<'a>) -> Self {
-        Self { poll: Some(poll), ..self }
+    pub fn polling(self, poll: Poll<'a>) -> Self {
+        Self { poll, ..self }
     }
 
     fn new(features: Features<'a>, width: usize) -> Self {
         let (names, labels, label_names, weights, poll) = Default::default();
         Self { features, width, names, labels, label_names, weights, poll }
-    }
-
-    pub(crate) fn check_not_stopped(&self) -> Result<()> {
-        let goes_on = self.poll.is_none_or(|poll| poll().is_continue());
-        ensure!(goes_on, Options, "the caller stopped the reading");
-        Ok(())
     }
 
     /// The number of rows, if all the features agree on it.
@@ -263,6 +255,6 @@ impl TrainingData {
         let centres = scaling.map_or(options.scaling != ScalingChoice::None, Scaling::centres);
         let read_rows =
             |reading: &Reading| rows.read(reading, centres).map_err(|it| it.in_file(NAME));
-        Self::prepare(read_rows, None, None, &read, options)
+        Self::prepare(read_rows, None, None, &read, options, rows.poll)
     }
 }

@@ -38,7 +38,7 @@ impl Predictor {
         };
         let mut all = predict_from(0)?;
         for first in (batch..count).step_by(batch) {
-            rows.check_not_stopped()?;
+            rows.poll.check()?;
             all.append(predict_from(first)?);
         }
         all.notes = gaps.finish()?;

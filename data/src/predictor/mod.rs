@@ -21,6 +21,7 @@ pub use self::rows::Value;
 use crate::findings::{Findings, Topic};
 use crate::frame::Frame;
 use crate::outputs::Outputs;
+use crate::poll::Poll;
 use crate::ranges::find_far_values;
 use crate::table::KnownValues;
 use crate::text::{counted, printable};
@@ -139,7 +140,7 @@ impl Predictor {
         recipe.check(frame)?;
         find_new_gaps(frame, recipe, findings);
         find_far_values(frame, recipe, findings);
-        let features = recipe.features(frame)?;
+        let features = recipe.features(frame, Poll::default())?;
         let values = self.networks.predict(&recipe.outputs, &features, |row| {
             findings.add(Topic::NotFinite, 0, || {
                 let cause = "a value in the row or a weight of the model is far too large";

@@ -4,6 +4,7 @@ use warpmill::{Features, Targets};
 
 use super::Recipe;
 use crate::frame::{Cells, Frame};
+use crate::poll::Poll;
 use crate::predictor::are_finite;
 use crate::scaling::{Scaling, Standard};
 use crate::text::counted;
@@ -13,18 +14,18 @@ const BYTE_SCALE: f32 = 1.0 / 255.0;
 
 impl Recipe {
     /// The rows of `frame`, ready to train on.
-    pub(crate) fn examples(&self, frame: &mut Frame) -> Result<(Features, Targets)> {
+    pub(crate) fn examples(&self, frame: &mut Frame, poll: Poll) -> Result<(Features, Targets)> {
         let Some(labels) = frame.labels.take() else { bail!(Labels, "it has no labels") };
         let targets = self.outputs.targets(&labels, &frame.places)?;
         drop(labels);
-        Ok((self.features(frame)?, targets))
+        Ok((self.features(frame, poll)?, targets))
     }
 
     /// The network's inputs for the rows of `frame`, made in the memory of its cells.
-    pub(crate) fn features(&self, frame: &mut Frame) -> Result<Features> {
+    pub(crate) fn features(&self, frame: &mut Frame, poll: Poll) -> Result<Features> {
         self.check(frame)?;
         if let Scaling::Columns(transforms) = &self.scaling {
-            return transform::apply(transforms, frame).map(Features::Floats);
+            return transform::apply(transforms, frame, poll).map(Features::Floats);
         }
         let factor = if self.scaling == Scaling::Bytes { BYTE_SCALE } else { 1.0 };
         let constants: Vec<(usize, f64)> = self.ranges.constants(self).collect();

@@ -31,14 +31,14 @@ impl Plan {
 
     /// Makes new networks, for a caller that runs the epochs one by one.
     pub fn start(&self, device: &Device, data: &TrainingData) -> Result<Run> {
-        self.start_with(device, data, None, None, |trainer| trainer)
+        self.start_with(device, data, None, None, Ok)
     }
 
     /// Starts from the layers and weights of `model`, whose recipe `data` was
     /// [loaded with](crate::TrainingOptions::model_recipe). An ensemble keeps its number of members;
     /// of one network, [`Self::members`] copies are trained.
     pub fn start_from(&self, device: &Device, data: &TrainingData, model: &Model) -> Result<Run> {
-        self.start_with(device, data, Some(model), None, |trainer| trainer)
+        self.start_with(device, data, Some(model), None, Ok)
     }
 
     /// Goes on from a [`Run::state`], which gives the layers and the number of members. With the
@@ -50,7 +50,7 @@ impl Plan {
         state: TrainingState,
     ) -> Result<Run> {
         let model = Model::from(Checkpoint::new(state.clone()));
-        self.start_with(device, data, Some(&model), Some(state), |trainer| trainer)
+        self.start_with(device, data, Some(&model), Some(state), Ok)
     }
 
     /// Any of those, with each member's trainer as `adjust` leaves it.
@@ -61,7 +61,7 @@ impl Plan {
         data: &TrainingData,
         model: Option<&Model>,
         state: Option<TrainingState>,
-        adjust: impl Fn(Trainer) -> Trainer,
+        adjust: impl Fn(Trainer) -> Result<Trainer>,
     ) -> Result<Run> {
         model.map_or(Ok(()), |model| check_fit(model, data))?;
         let models: Vec<Model> = model.iter().flat_map(|model| model.members()).collect();
@@ -102,7 +102,7 @@ impl Plan {
             if let Some(state) = states.next() {
                 trainer = trainer.resume(state);
             }
-            sessions.push(adjust(trainer).start(&data.training)?);
+            sessions.push(adjust(trainer)?.start(&data.training)?);
         }
         let mut history = Vec::new();
         history::extend(&mut history, &sessions);

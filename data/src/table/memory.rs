@@ -14,8 +14,6 @@ use crate::{Error, ReadOptions, Result, Task, memory};
 
 /// No UTF-8 text has this byte, so no cell needs quotes.
 const SEPARATOR: u8 = 0xff;
-/// The caller is asked whether to go on once in about this many cells.
-const CELLS_BETWEEN_POLLS: usize = 1 << 16;
 
 /// The features in those of the `count` rows of `table` that no batch took.
 pub fn read_memory(
@@ -63,9 +61,7 @@ fn read_as_lines(
     let reading = &Reading { options: &options, task: Some(Task::Regress), ..reading.clone() };
 
     let fill = |row: usize, record: &mut Record| -> Result<()> {
-        if row.is_multiple_of(CELLS_BETWEEN_POLLS.div_ceil(width)) {
-            table.check_not_stopped()?;
-        }
+        table.poll.check_row(row, width)?;
         record.bytes.clear();
         (record.line, record.separator) = (row as u64, SEPARATOR);
         for column in 0..table.width {

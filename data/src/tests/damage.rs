@@ -73,7 +73,8 @@ fn encode_all(mut frame: Frame) {
     let recipe =
         Recipe { scaling, schema: frame.schema.clone(), ..Recipe::plain(frame.width, outputs) };
     let rows = frame.rows;
-    if let (Features::Floats(values), _) = recipe.examples(&mut frame).unwrap() {
+    if let (Features::Floats(values), _) = recipe.examples(&mut frame, Default::default()).unwrap()
+    {
         assert_eq!(values.len(), rows * recipe.inputs());
     }
 }
@@ -164,7 +165,7 @@ fn a_damaged_recipe_is_refused_or_usable() {
         let frame =
             Reading::new(&ReadOptions::default(), Purpose::Prediction(&recipe)).read(&files, None);
         if let Ok(Features::Floats(values)) =
-            frame.and_then(|mut frame| recipe.features(&mut frame))
+            frame.and_then(|mut frame| recipe.features(&mut frame, Default::default()))
         {
             assert_eq!(values.len(), 5 * recipe.inputs());
             used += 1;

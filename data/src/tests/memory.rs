@@ -1,9 +1,12 @@
 //! Rows in memory are read as a file of them is.
 
+use std::ops::ControlFlow;
+
 use warpmill::{Dataset, Device, Features, Targets};
 
 use super::{assert_refused, assert_says, load_bytes};
 use crate::memory::{Column, Labels, Numbers, Rows};
+use crate::poll::Poll;
 use crate::{
     Input, Missing, Plan, Predictor, ReadOptions, Result, ScalingChoice, TrainingData,
     TrainingOptions, Validation,
@@ -135,4 +138,17 @@ fn problems_name_the_row_and_the_column() {
     assert_refused(load(matrix(&[1, 2])), "no labels");
     let columns = [Column::Texts { codes: &[0, 1], values: &names }];
     assert_refused(load(Rows::columns(&columns).labels(labels)), "the code 1 has no text");
+}
+
+#[test]
+fn the_caller_can_stop_the_preprocessing_and_the_score() {
+    let values = [1.0, 2.0, 4.0, 8.0];
+    let labels = Labels::Values { values: &values, width: 1 };
+    let rows = Rows::matrix(Numbers::F64(&values), 1).labels(labels);
+    let stop = Poll::new(&|| ControlFlow::Break(()));
+    assert!(from_memory(rows.polling(stop), auto()).unwrap_err().to_string().contains("stopped"));
+
+    let data = from_memory(rows, auto()).unwrap();
+    let run = Plan::auto(&data).start(&Device::cpu_with_threads(1).unwrap(), &data).unwrap();
+    assert!(run.score().is_ok() && run.score_polling(stop).is_err());
 }

@@ -92,13 +92,18 @@ fn encode(
 ) -> Result<(Vec<f32>, Targets)> {
     let options = options(words);
     let reading = Reading::new(&options, Purpose::Learning(&data.recipe));
-    Ok(match data.recipe.examples(&mut reading.read(&input(bytes)?.main, None)?)? {
-        (Features::Floats(values), targets) => (values, targets),
-        (Features::Bytes { values, .. }, targets) => {
-            (values.into_iter().map(f32::from).collect(), targets)
-        }
-        other => panic!("{other:?} are not in memory"),
-    })
+    Ok(
+        match data
+            .recipe
+            .examples(&mut reading.read(&input(bytes)?.main, None)?, Default::default())?
+        {
+            (Features::Floats(values), targets) => (values, targets),
+            (Features::Bytes { values, .. }, targets) => {
+                (values.into_iter().map(f32::from).collect(), targets)
+            }
+            other => panic!("{other:?} are not in memory"),
+        },
+    )
 }
 
 /// The features, as the file had them.

@@ -11,6 +11,7 @@ use crate::frame::{Cells, Frame};
 use crate::labels::NO_CLASS;
 use crate::locate::Files;
 use crate::outputs::Outputs;
+use crate::poll::Poll;
 use crate::ranges::{Ranges, find_far_values};
 use crate::reading::{Purpose, Reading};
 use crate::scaling::{Scaling, Standard};
@@ -50,7 +51,7 @@ impl TrainingData {
     pub fn load(input: Input, read: &ReadOptions, options: TrainingOptions) -> Result<Self> {
         let Input { main, held_out } = input;
         let read_main = |reading: &Reading| reading.read(&main.with_labels(read)?, None);
-        Self::prepare(read_main, held_out, Some(Crc::new()), read, options)
+        Self::prepare(read_main, held_out, Some(Crc::new()), read, options, Poll::default())
     }
 
     /// From the rows that `read_main` gives. With no `sum`, the checksum is 0.
@@ -60,6 +61,7 @@ impl TrainingData {
         mut sum: Option<Crc>,
         read: &ReadOptions,
         mut options: TrainingOptions,
+        poll: Poll,
     ) -> Result<Self> {
         let resumed = options.resumed_recipe.as_ref().filter(|_| options.model_recipe.is_none());
         options.auto |= resumed.is_some_and(Recipe::is_auto);
@@ -94,7 +96,9 @@ impl TrainingData {
                 let scaling = match has_transforms(&training, &options) {
                     true => {
                         let (held_out, choice) = (validation.as_mut(), options.scaling);
-                        Scaling::Columns(learner.learn(&mut training, held_out, choice, &mut notes))
+                        let learnt =
+                            learner.learn(&mut training, held_out, choice, &mut notes, poll);
+                        Scaling::Columns(learnt?)
                     }
                     false => Scaling::learn(&training, options.scaling),
                 };
@@ -119,7 +123,7 @@ impl TrainingData {
 
         let weights_name = training.weights.as_ref().map(|weights| weights.name.clone());
         let mut prepare = |mut frame: Frame, set: &str| {
-            dataset(&mut frame, &recipe, set, sum.as_mut())
+            dataset(&mut frame, &recipe, set, sum.as_mut(), poll)
                 .map_err(|error| error.in_file(&frame.name))
         };
         let (training, class_counts) = prepare(training, "training")?;

@@ -6,6 +6,7 @@ use warpmill_formulas::random::Sequence;
 
 use crate::frame::Frame;
 use crate::outputs::Outputs;
+use crate::poll::Poll;
 use crate::{Error, Recipe, Result};
 
 /// Moves a seeded `share` of the rows out of `frame`: at least one, and never all.
@@ -31,9 +32,10 @@ pub fn dataset(
     recipe: &Recipe,
     set: &str,
     sum: Option<&mut Crc>,
+    poll: Poll,
 ) -> Result<(Dataset, Vec<f64>)> {
     let weights = frame.weights.take().map(|weights| weights.values);
-    let (features, targets) = recipe.examples(frame)?;
+    let (features, targets) = recipe.examples(frame, poll)?;
     if let Some(sum) = sum {
         add_to_checksum(sum, &features, &targets);
         sum.update(bytemuck::cast_slice(weights.as_deref().unwrap_or_default()));

@@ -11,6 +11,7 @@ use crate::dates::read_date_columns;
 use crate::findings::{Findings, Topic};
 use crate::frame::{Cells, Frame};
 use crate::names::Categories;
+use crate::poll::Poll;
 use crate::ranges::is_constant;
 use crate::reading::Reading;
 use crate::table::named_inputs;
@@ -45,10 +46,12 @@ impl Learner {
         mut held_out: Option<&mut Frame>,
         choice: ScalingChoice,
         notes: &mut Vec<Message>,
-    ) -> Vec<Transform> {
+        poll: Poll,
+    ) -> Result<Vec<Transform>> {
         let is_id = self.find_ids(training, notes);
         let mut transforms = Vec::new();
         for column in (0..training.width).filter(|&column| !is_id[column]) {
+            poll.check()?;
             let Some(counts) = count_texts(training, column) else {
                 transforms.push(self.of_numbers(training, column, choice));
                 continue;
@@ -65,9 +68,9 @@ impl Learner {
             held_out.iter_mut().for_each(|frame| frame.remove_ids(&is_id));
         }
         if self.auto && choice == ScalingChoice::Auto {
-            add_bins(&mut transforms, training);
+            add_bins(&mut transforms, training, poll)?;
         }
-        transforms
+        Ok(transforms)
     }
 
     /// Whether each column is an id. Not all are, as that would leave nothing to learn from.
@@ -122,7 +125,7 @@ impl Learner {
 }
 
 /// Gives bins to the columns of numbers that have more than two values.
-fn add_bins(transforms: &mut [Transform], frame: &Frame) {
+fn add_bins(transforms: &mut [Transform], frame: &Frame, poll: Poll) -> Result<()> {
     let values = |column| {
         frame.weighted_rows().map(move |row| frame.value(row, column)).filter(|it| !it.is_nan())
     };
@@ -134,8 +137,10 @@ fn add_bins(transforms: &mut [Transform], frame: &Frame) {
     let numbers: Vec<_> = numbers.collect();
     let most = Bins::share(numbers.len(), frame.rows, other_inputs);
     for (column, number) in numbers {
+        poll.check()?;
         number.bins = Bins::learn(&mut values(column).collect::<Vec<_>>(), most);
     }
+    Ok(())
 }
 
 /// Notes the gaps in `frame` that `recipe`'s model met nothing like in training.

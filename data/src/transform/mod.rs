@@ -19,6 +19,7 @@ use self::number::{Constant, Number};
 pub use self::summary::{notes, scaling_words};
 use self::text::{Embedding, OneHot};
 use crate::frame::{Cells, Frame};
+use crate::poll::Poll;
 use crate::scaling::Standard;
 use crate::{Result, limits};
 
@@ -135,12 +136,13 @@ pub fn encodings(transforms: &[Transform]) -> Vec<Encoding> {
 }
 
 /// The network's inputs for the rows of `frame`, whose cells are freed.
-pub fn apply(transforms: &[Transform], frame: &mut Frame) -> Result<Vec<f32>> {
+pub fn apply(transforms: &[Transform], frame: &mut Frame, poll: Poll) -> Result<Vec<f32>> {
     let (width, first_id) = (width(transforms), first_id(transforms));
     limits::check_columns(width)?;
     let mut inputs = limits::zeros(frame.rows.saturating_mul(width))?;
     let mut times = frame.times.values.iter().copied();
     for (row, inputs) in inputs.chunks_exact_mut(width).enumerate() {
+        poll.check_row(row, width)?;
         let (mut next, mut next_id) = (0, first_id);
         for (column, transform) in transforms.iter().enumerate() {
             let value = match transform {

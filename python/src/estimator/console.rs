@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
+use warpmill_data::internal::Poll;
 use warpmill_data::{Message, Setting};
 
 use crate::error::{Error, Result};
@@ -56,6 +57,12 @@ impl<'a> Console<'a> {
             *last = Instant::now();
         }
         if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    /// The result of `work`, or else the exception that stopped it.
+    pub fn polling<T>(&self, work: impl FnOnce(Poll) -> warpmill_data::Result<T>) -> Result<T> {
+        let result = work(Poll::new(&|| self.poll()));
+        self.check().and(result.map_err(exception))
     }
 
     pub fn check(&self) -> Result<()> {

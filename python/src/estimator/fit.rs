@@ -71,10 +71,9 @@ pub fn fit<'py>(
     let start = start.as_ref().map(|it| it.0.get());
     gil::detach(py, || {
         let (device, console) = (device.get()?, Console::new(settings.verbose, &warn));
-        let poll = || console.poll();
-        let data =
-            load(Examples { rows: examples.rows.polling(&poll), ..examples }, &settings, start);
-        let data = console.check().and(data)?;
+        let data = console.polling(|poll| {
+            load(Examples { rows: examples.rows.polling(poll), ..examples }, &settings, start)
+        })?;
         console.tell(&data.notes)?;
         let notes = data.notes.iter().map(worded).collect();
         let report = Report { progress, notes, ..Report::default() };
@@ -100,7 +99,7 @@ fn load(
     examples: Examples,
     settings: &Settings,
     start: Option<&FittedModel>,
-) -> Result<TrainingData> {
+) -> warpmill_data::Result<TrainingData> {
     let mut options = TrainingOptions::default();
     (options.validation, options.seed) = (Some(Validation::Share(0.0)), settings.seed);
     let outputs = match examples.labels {
@@ -116,7 +115,7 @@ fn load(
         // As for a model from elsewhere, nothing is learnt about the features.
         None => (options.scaling, options.model_outputs) = (ScalingChoice::None, Some(outputs)),
     }
-    TrainingData::from_memory(&examples.rows, &ReadOptions::default(), options).map_err(exception)
+    TrainingData::from_memory(&examples.rows, &ReadOptions::default(), options)
 }
 
 fn train_auto(job: &mut Job) -> Result<(Model, Vec<OptimizerState>)> {
@@ -135,10 +134,11 @@ fn train_auto(job: &mut Job) -> Result<(Model, Vec<OptimizerState>)> {
         console.say(&plan)?;
     }
     let model = start.map(|it| &it.model);
-    let run = plan.start_with(device, data, model, None, |trainer| {
-        trainer.optimizer_state(optimizers.borrow_mut().next())
-    });
-    let mut run = run.map_err(exception)?;
+    let mut run = console.polling(|poll| {
+        plan.start_with(device, data, model, None, |trainer| {
+            poll.check().map(|()| trainer.optimizer_state(optimizers.borrow_mut().next()))
+        })
+    })?;
     while !run.is_finished() {
         let epoch = run.next_epoch(|_| console.poll()).map_err(exception)?;
         console.check()?;
@@ -154,7 +154,7 @@ fn train_auto(job: &mut Job) -> Result<(Model, Vec<OptimizerState>)> {
         let states = run.sessions().iter().map(|session| session.optimizer_state());
         return Ok((model, states.collect::<warpmill::Result<_>>()?));
     }
-    let score = run.score().map_err(exception)?;
+    let score = console.polling(|poll| run.score_polling(poll))?;
     console.say(&score)?;
     model.notes.extend(score.to_notes());
     // The moments are those of the last epoch, and the weights those of the best.

@@ -126,10 +126,9 @@ impl FittedModel {
     ) -> Result<Values<'py>> {
         let (py, predictor, cells) = (device.py(), self.predictor(device)?, table.cells()?);
         let console = Console::new(false, warn.as_unbound());
-        let poll = || console.poll();
-        let rows = cells.rows(names.as_deref()).polling(&poll);
-        let predictions = gil::detach(py, || predictor.predict_memory(&rows)).map_err(exception);
-        let predictions = console.check().and(predictions)?;
+        let rows = cells.rows(names.as_deref());
+        let predict = || console.polling(|poll| predictor.predict_memory(&rows.polling(poll)));
+        let predictions = gil::detach(py, predict)?;
         console.tell(predictions.notes())?;
         let shape = (predictions.len(), self.recipe.output_names().len());
         let values = Array2::from_shape_vec(shape, predictions.into_values());

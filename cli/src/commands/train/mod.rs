@@ -120,7 +120,7 @@ fn start(
     }
     let adjust =
         |trainer: Trainer| options.parallel.distribute(trainer.profile(options.profile), devices);
-    let run = plan.start_with(&devices[0], &data, model.as_ref(), state, adjust)?;
+    let run = plan.start_with(&devices[0], &data, model.as_ref(), state, |it| Ok(adjust(it)))?;
     if options.resume.is_some() {
         let done = run.history().len();
         let advice = if done < plan.epochs { "" } else { "; give a larger --epoch to train on" };
