@@ -131,6 +131,8 @@ def test_the_automatic_recipe_learns_only_from_rows_with_weight():
     estimator = MLPRegressor(4, recipe="auto", random_state=0)
     y, weights = np.where(np.arange(50) < 3, 1.0, 9.0), np.arange(50) < 3
     assert estimator.fit(X, y, weights).predict(X[:3]).max() < 3
+    estimator = MLPClassifier(4, recipe="auto", class_weight={9: 0}, random_state=0)
+    assert estimator.fit(X, y).predict(X[:3]).tolist() == [1, 1, 1]
 
 
 def test_a_weight_counts_as_copies_and_a_class_weight_as_weights():

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use warpmill::store::Model;
 use warpmill::{Loss, OptimizerState};
 use warpmill_data::memory::Labels;
-use warpmill_data::{ReadOptions, ScalingChoice, TrainingData, TrainingOptions, Validation};
+use warpmill_data::{Plan, ReadOptions, ScalingChoice, TrainingData, TrainingOptions, Validation};
 
 use super::console::{Console, exception, worded};
 use super::fitted::FittedModel;
@@ -88,6 +88,17 @@ pub fn fit<'py>(
 }
 
 impl Job<'_> {
+    /// Gives a row's weight times that of its class.
+    pub fn weight_of_row(&self, plan: &Plan) -> Result<impl Fn(u32) -> f64> {
+        let of_classes = plan.class_weights.as_ref().map(|it| it.resolve(&self.data));
+        let of_classes = of_classes.transpose().map_err(exception)?;
+        Ok(move |row: u32| {
+            let class = self.examples.class(row).zip(of_classes.as_ref());
+            self.examples.weights.map_or(1.0, |weights| weights[row as usize])
+                * class.map_or(1.0, |(class, weights)| weights[class].into())
+        })
+    }
+
     /// The state of each member's optimizer, if this call goes on with them.
     pub fn optimizers(&self) -> impl Iterator<Item = OptimizerState> + use<> {
         let start = self.start.filter(|_| self.settings.is_partial);
@@ -121,9 +132,10 @@ fn load(
 fn train_auto(job: &mut Job) -> Result<(Model, Vec<OptimizerState>)> {
     let (mut plan, optimizers) =
         (job.settings.auto_plan(&job.data), RefCell::new(job.optimizers()));
-    let Job { settings, device, examples, data, start, console, report } = job;
-    let with_weight = |weights: &[f64]| weights.iter().filter(|&&weight| weight > 0.0).count();
-    plan.folds &= examples.weights.is_none_or(|weights| with_weight(weights) >= plan.members);
+    let weights = (0..job.data.training.rows() as u32).map(job.weight_of_row(&plan)?);
+    let with_weight = weights.filter(|&weight| weight > 0.0).count();
+    plan.folds &= with_weight >= plan.members;
+    let Job { settings, device, data, start, console, report, .. } = job;
     if let Some(start) = start {
         plan.members = start.model.members().len();
     } else if console.verbose {

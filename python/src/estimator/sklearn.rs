@@ -110,7 +110,7 @@ impl Fit {
             }
             None => (data.training.clone(), None),
         };
-        let weight = total_weight(job, &plan, &rows)?;
+        let weight: f64 = rows.iter().copied().map(job.weight_of_row(&plan)?).sum();
 
         let Factors { gain, loss: loss_factor } = Factors::of(&data.recipe);
         let (first_rate, rate_factor) = (plan.rate, if own.is_sgd() { 1.0 / gain } else { 1.0 });
@@ -199,16 +199,4 @@ fn network(job: &Job, plan: &Plan, stream: &Stream) -> Result<Mlp> {
         mlp.write_layer(stream, index, &LayerWeights { weight, bias })?;
     }
     Ok(mlp)
-}
-
-/// The sum of the weights of `rows`, each times that of its class.
-fn total_weight(job: &Job, plan: &Plan, rows: &[u32]) -> Result<f64> {
-    let of_classes = plan.class_weights.as_ref().map(|it| it.resolve(&job.data));
-    let of_classes = of_classes.transpose().map_err(exception)?;
-    let weight = |&row: &u32| {
-        let class = job.examples.class(row).zip(of_classes.as_ref());
-        job.examples.weights.map_or(1.0, |weights| weights[row as usize])
-            * class.map_or(1.0, |(class, weights)| weights[class].into())
-    };
-    Ok(rows.iter().map(weight).sum())
 }
