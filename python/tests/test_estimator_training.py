@@ -206,6 +206,7 @@ def test_assigning_a_layer_changes_the_network_and_writing_into_one_fails():
         {"activation": "swish"},
         {"alpha": -1},
         {"hidden_layer_sizes": (4, 0)},
+        pytest.param({"hidden_layer_sizes": map(int, "44")}, id="iterator"),
         {"batch_size": 2.5},
         {"random_state": "x"},
         {"recipe": "best"},
@@ -217,3 +218,9 @@ def test_assigning_a_layer_changes_the_network_and_writing_into_one_fails():
 def test_what_is_not_supported_is_refused_by_name(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         MLPRegressor(**params).fit(X, Y)
+
+
+@pytest.mark.parametrize("weight", [-1, "2", np.nan])
+def test_a_class_weight_that_is_no_weight(weight):
+    with pytest.raises(ValueError, match="class_weight"):
+        MLPClassifier(class_weight={0: weight}).fit(X, Y)

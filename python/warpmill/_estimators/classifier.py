@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -81,6 +83,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if weights is None:
             return None, False
         if isinstance(weights, Mapping):
+            if not all(isinstance(it, Real) and 0 <= float(it) < inf for it in weights.values()):
+                raise ValueError(f"class_weight={weights!r} needs finite numbers, 0 or more")
             # A fold may lack a rare class, but then the weights name every other one.
             unknown = [label for label in weights if label not in known]
             if unknown and any(label not in weights for label in known):

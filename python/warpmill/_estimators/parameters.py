@@ -1,6 +1,6 @@
 """Which recipe the parameters ask for, and whether their values can be used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -50,7 +50,8 @@ def _choice(*names: str) -> Parameter:
 
 
 def _widths(value: Any) -> list[Any]:
-    return list(value) if hasattr(value, "__iter__") else [value]
+    # An iterator would be empty by the time that it has been checked.
+    return list(value) if isinstance(value, Sized) else [value]
 
 
 TRAINING = {
