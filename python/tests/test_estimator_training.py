@@ -113,8 +113,10 @@ def test_partial_fit_learns_classes_that_come_later(recipe):
 
 def test_the_default_learns_from_one_row_at_a_time():
     estimator, y = MLPRegressor(random_state=0), TASKS["quantity"][1]
-    for row in list(range(50)) * 8:
-        estimator.partial_fit(X[row : row + 1], y[row : row + 1])
+    with pytest.warns(UserWarning, match="fewer than 100 rows") as caught:
+        for row in list(range(50)) * 8:
+            estimator.partial_fit(X[row : row + 1], y[row : row + 1])
+    assert len(caught) == 1
     assert estimator.recipe_ == "sklearn" and estimator.score(X, y) > 0.9
     assert MLPRegressor().partial_fit(X.repeat(2, 0), y.repeat(2)).recipe_ == "auto"
 

@@ -142,8 +142,13 @@ class BaseMLP(BaseEstimator):
     ) -> Self:
         goes_on = self.__sklearn_is_fitted__() and bool(is_partial or self.warm_start)
         implied = self.recipe_ if goes_on else parameters.recipe_of(self)
-        if is_partial and not goes_on and features.count_rows(X) < FEWEST_ROWS_TO_PREPROCESS:
+        may_switch = is_partial and not goes_on and self.recipe is None and implied == "auto"
+        if may_switch and features.count_rows(X) < FEWEST_ROWS_TO_PREPROCESS:
             implied = "sklearn"
+            warn(
+                f"the first partial_fit has fewer than {FEWEST_ROWS_TO_PREPROCESS} rows, too few "
+                "for the automatic recipe, so scikit-learn's is used; give more rows, or set recipe"
+            )
         settings = parameters.resolve(self, implied)
         if is_partial and settings["early_stopping"]:
             raise ValueError("partial_fit does not support early_stopping=True")
