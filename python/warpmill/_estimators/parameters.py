@@ -1,6 +1,6 @@
 """Which recipe the parameters ask for, and whether their values can be used."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ def _choice(*names: str) -> Parameter:
 
 def _widths(value: Any) -> list[Any]:
     # An iterator would be empty by the time that it has been checked.
-    return list(value) if isinstance(value, Sized) else [value]
+    return list(value) if isinstance(value, Collection) else [value]
 
 
 TRAINING = {
