@@ -13,7 +13,8 @@ from warpmill import MLPClassifier, MLPRegressor
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 WEIGHT_REASONS = {
-    "auto": "a row of weight 2 lies in one fold and one batch, where two copies of it need not",
+    "auto": "a row of weight 2 counts once in the quantiles and the batch size, and has one batch "
+    "and one dropout mask, where two copies of it count twice",
     "sklearn": "the check wants 7 digits, which float32 sums in another order do not keep; "
     "test_estimator_training.py checks 4",
 }
