@@ -238,3 +238,19 @@ fn move_rows<T: Copy>(matrix: &mut Vec<T>, chosen: &[bool]) -> Vec<T> {
     matrix.shrink_to_fit();
     moved
 }
+
+/// Gives up a column's `origin` if `value` is far from it, and adds it back to the `earlier` cells.
+/// An origin keeps the digits of the values near it, and takes those of values near 0.
+#[inline]
+pub fn drop_origin_if_far<'a>(
+    origin: &mut f64,
+    value: f64,
+    earlier: impl Iterator<Item = &'a mut f32>,
+) {
+    /// A column that varies by more than this share loses fewer than 8 of 24 bits to its offset.
+    const NARROW: f64 = 1.0 / 256.0;
+    if *origin != 0.0 && (value - *origin).abs() > NARROW * origin.abs() {
+        earlier.for_each(|cell| *cell = (f64::from(*cell) + *origin) as f32);
+        *origin = 0.0;
+    }
+}

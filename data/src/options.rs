@@ -89,8 +89,9 @@ pub struct TrainingOptions {
     /// Declares the classes to be the numbers below this.
     pub classes: Option<usize>,
     /// The number of outputs of a trained model that is to be trained further.
+    #[doc(hidden)]
     pub model_outputs: Option<usize>,
-    /// That model's recipe, which is then used and not learnt.
+    /// The recipe of a model that is to be trained further. It is then used, and not learnt.
     pub model_recipe: Option<Recipe>,
     /// The recipe of a run that is being resumed. The rows are read by the rules of the release
     /// that began it, so that they are the same bit for bit.

@@ -93,7 +93,8 @@ impl Trainer {
     }
 
     /// Trains on these `rows` of the data alone, with the bits that a [copy](Dataset::select) of
-    /// them would give. On the CPU, any number of such runs share the data's memory.
+    /// them would give. They are at least one, and no more than the data has. On the CPU, any number
+    /// of such runs share the data's memory.
     pub fn subset(self, rows: Vec<u32>) -> Self {
         Self { subset: Some(Arc::new(rows)), ..self }
     }

@@ -31,7 +31,8 @@ def main() -> None:
     arguments = parser.parse_args()
     contestants: dict[str, Contestant] = {
         "warpmill": partial(with_warpmill, program=arguments.program, flags=[]),
-        "PyTorch": with_torch,
+        "PyTorch": partial(with_torch, in_processes=False),
+        "PyTorch, a process a core": partial(with_torch, in_processes=True),
         "LightGBM": with_lightgbm,
         "CatBoost": with_catboost,
     }
@@ -40,7 +41,7 @@ def main() -> None:
     for name, outcomes in zip(contestants, zip(*rounds, strict=True), strict=True):
         times = [seconds for seconds, _ in outcomes]
         spread, error = f"{min(times):.2f} to {max(times):.2f}", task.error(outcomes[0][1])
-        print(f"{name:10}{median(times):7.2f} s ({spread}), test error {error:.4f}")
+        print(f"{name:26}{median(times):7.2f} s ({spread}), test error {error:.4f}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,12 @@
 
 import copy
 import math
+import os
 import time
+from functools import cache, partial
+from multiprocessing import get_context
+from multiprocessing.pool import Pool
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,13 +28,24 @@ class Scale(nn.Module):
         return x * self.weight
 
 
-def with_torch(task: Task) -> Outcome:
+@cache
+def workers() -> Pool:
+    """A process of one thread for each core, started and idle."""
+    cores = len(os.sched_getaffinity(0))
+    pool = get_context("spawn").Pool(cores, torch.set_num_threads, (1,))
+    pool.map(time.sleep, [5] * cores, chunksize=1)
+    return pool
+
+
+def with_torch(task: Task, in_processes: bool) -> Outcome:
+    """Trains the members in turn, as a plain script would, or like warpmill, one on each core."""
+    for_each: Any = workers().imap if in_processes else map
     start = time.perf_counter()
     training, test = (it.drop(columns=task.label).to_numpy() for it in (task.training, task.test))
     x, y = encoded(training, training), torch.tensor(task.targets(task.training))
     torch.manual_seed(0)
     folds = torch.randperm(len(y)) % MEMBERS
-    members = [fit(x, y, folds == fold, len(task.classes)) for fold in range(MEMBERS)]
+    members = list(for_each(partial(fit, x, y, folds, len(task.classes)), range(MEMBERS)))
     seconds = time.perf_counter() - start
     with torch.no_grad():
         answers = [member(encoded(test, training)).softmax(1) for member in members]
@@ -45,7 +61,12 @@ def encoded(rows: np.ndarray, training: np.ndarray) -> torch.Tensor:
     return torch.tensor(inputs, dtype=torch.float32)
 
 
-def fit(x: torch.Tensor, y: torch.Tensor, held_out: torch.Tensor, classes: int) -> nn.Module:
+def fit(
+    x: torch.Tensor, y: torch.Tensor, folds: torch.Tensor, classes: int, fold: int
+) -> nn.Module:
+    torch.manual_seed(fold)
+    torch.set_flush_denormal(True)
+    held_out = folds == fold
     scale, widths = Scale(x.shape[1]), [x.shape[1], 128, 128, 128, classes]
     layers = [nn.Linear(*pair) for pair in zip(widths, widths[1:], strict=False)]
     for layer in layers:

@@ -2,7 +2,7 @@
 
 use warpmill::store::{Checkpoint, Model};
 
-use crate::samples::{PETS, logged, with_pets};
+use crate::samples::{PETS, assert_close, fixture, logged, probabilities, with_pets};
 use crate::sandbox::Sandbox;
 
 /// What `--auto` chooses, but for a network that is quick to train.
@@ -151,4 +151,27 @@ fn a_simulated_card_agrees_with_the_cpu_on_an_ensemble() {
         crate::samples::assert_close(&card, &cpu, 1e-4);
     }
     sandbox.refuse(&format!("{on_cards} -g 0,1"), 2, "an ensemble of 2 trains on one device");
+}
+
+/// The files were written by these flags with `-e 2`. Never write them again.
+#[test]
+fn files_of_format_version_3_still_load() {
+    let flags =
+        "train --data visits.csv --auto --hidden 4 --ensemble 2 --schedule-epochs 3 --noplot";
+    let sandbox = Sandbox::new();
+    sandbox.write("visits.csv", fixture("format-3/visits.csv"));
+    let wanted = probabilities(&String::from_utf8(fixture("format-3/predictions.csv")).unwrap());
+    for name in ["model.safetensors", "checkpoint.safetensors"] {
+        sandbox.write(&format!("old/{name}"), fixture(&format!("format-3/{name}")));
+        let run = sandbox.run(&format!("predict --model old/{name} --data visits.csv"));
+        assert_close(&probabilities(&run.stdout), &wanted, 1e-5);
+    }
+    let run = sandbox.run(&format!("{flags} -e 3 -r old"));
+    assert!(run.stderr.contains("resuming after 2 epochs"), "{}", run.stderr);
+    sandbox.run(&format!("{flags} -e 3 -o new"));
+    assert_close(
+        &logged(&sandbox, "old", "main/loss"),
+        &logged(&sandbox, "new", "main/loss"),
+        1e-4,
+    );
 }

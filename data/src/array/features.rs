@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Array;
 use super::labels::{LabelColumns, named_columns, read_labels, read_weights};
-use crate::frame::{Cells, Frame};
+use crate::frame::{Cells, Frame, drop_origin_if_far};
 use crate::gaps::{Cell, Gap, Gaps, Role};
 use crate::locate::Files;
 use crate::message::{ColumnName, Place};
@@ -12,10 +12,6 @@ use crate::reading::{Batches, Reading};
 use crate::source::Content;
 use crate::weights::WeightSource;
 use crate::{Message, Result, Setting, limits};
-
-/// A column is centred if its values stay within this share of its first one. The rest lose fewer
-/// than 8 of an `f32`'s 24 bits to their offset.
-const NARROW: f64 = 1.0 / 256.0;
 
 /// Reads the features in `content`, with the labels and weights that go with them.
 pub fn read(
@@ -208,11 +204,9 @@ impl Centred {
         }
         if origin.is_nan() {
             *origin = value;
-        } else if !self.are_fixed && (value - *origin).abs() > NARROW * origin.abs() {
-            for cell in self.cells[column..].iter_mut().step_by(width).take(row) {
-                *cell = (f64::from(*cell) + *origin) as f32;
-            }
-            *origin = 0.0;
+        } else if !self.are_fixed {
+            let earlier = self.cells[column..].iter_mut().step_by(width).take(row);
+            drop_origin_if_far(origin, value, earlier);
         }
         self.cells[row * width + column] = (value - *origin) as f32;
     }

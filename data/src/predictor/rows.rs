@@ -58,7 +58,7 @@ impl Predictor {
         rows: &[impl AsRef<[Value<'a>]>],
     ) -> Result<Predictions> {
         let mut frame = Frame::new("", fields.len(), Place::Row);
-        frame.origins = self.recipe.means();
+        frame.origins = self.recipe.origins();
         frame.times = Times::of(&self.recipe);
         let mut gaps = Gaps::new(GapRule::of(self.missing, Some(&self.recipe), false), false);
         let (mut cells, mut values) = (Vec::new(), vec![0.0; fields.len()]);

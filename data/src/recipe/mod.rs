@@ -198,13 +198,15 @@ impl Recipe {
         self.schema.as_ref().map_or(ColumnName::Index(column), |it| it.column_name(column))
     }
 
-    /// Each column's mean in training, or 0 if it is not standardized.
-    pub(crate) fn means(&self) -> Vec<f64> {
-        let mean = |(column, span): (usize, Option<usize>)| match span {
-            Some(_) => 0.0,
-            None => self.scaling.standard(column).mean,
+    /// What to take off each column before it is rounded to `f32`: its centre in training, or 0 if
+    /// it is not scaled. Bins may tell values near 0 apart, so there only a large offset is taken.
+    pub(crate) fn origins(&self) -> Vec<f64> {
+        let origin = |(column, span): (usize, Option<usize>)| {
+            let standard = self.scaling.standard(column);
+            let is_centred = span.is_none() && (!self.auto || standard.has_large_offset());
+            if is_centred { standard.mean } else { 0.0 }
         };
-        self.spans().enumerate().map(mean).collect()
+        self.spans().enumerate().map(origin).collect()
     }
 
     fn has_text(&self) -> bool {

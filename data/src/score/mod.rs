@@ -139,21 +139,6 @@ impl Score {
         &self.baseline.metrics
     }
 
-    /// The model's [`Metrics::accuracy`].
-    pub fn accuracy(&self) -> Option<f64> {
-        self.metrics.accuracy
-    }
-
-    /// The model's [`Metrics::rmse`].
-    pub fn rmse(&self) -> Vec<f64> {
-        self.metrics.rmse.clone()
-    }
-
-    /// The model's [`Metrics::mae`].
-    pub fn mae(&self) -> Vec<f64> {
-        self.metrics.mae.clone()
-    }
-
     /// For each true class, the weight of its rows that were predicted as each class. Empty unless
     /// the model has classes, and at most 100.
     pub fn confusion(&self) -> &[Vec<f64>] {

@@ -11,7 +11,7 @@ use super::selection::ColumnSelection;
 use super::values::ValueSet;
 use crate::dates::Times;
 use crate::findings::Topic;
-use crate::frame::{Cells, Frame};
+use crate::frame::{Cells, Frame, drop_origin_if_far};
 use crate::gaps::GapRule;
 use crate::labels::{LabelKind, Labels, Spellings, is_plain};
 use crate::message::Place;
@@ -62,7 +62,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         }
         let mut frame = Frame::new(name, selection.inputs.len(), Place::Line);
         frame.origins =
-            reading.recipe().map_or_else(|| typical_values(layout, &selection), |it| it.means());
+            reading.recipe().map_or_else(|| typical_values(layout, &selection), |it| it.origins());
         frame.times = reading.recipe().map(Times::of).unwrap_or_default();
         let (cells, labels, weights, spellings) = Default::default();
         Self {
@@ -154,6 +154,14 @@ impl<'a, 'b> Rows<'a, 'b> {
             return self.end_row(record, false);
         }
         let (inputs, labels) = self.fields.row.split_at(self.frame.width);
+        // Quantiles can lie far closer together than the rounding about a distant origin.
+        if self.reading.auto && self.reading.recipe().is_none() {
+            for (column, (origin, &value)) in self.frame.origins.iter_mut().zip(inputs).enumerate()
+            {
+                let earlier = self.cells.iter_mut().skip(column).step_by(inputs.len());
+                drop_origin_if_far(origin, value, earlier);
+            }
+        }
         limits::reserve(&mut self.cells, inputs.len())?;
         self.cells
             .extend(inputs.iter().zip(&self.frame.origins).map(|(x, origin)| (x - origin) as f32));

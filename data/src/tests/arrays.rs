@@ -84,7 +84,7 @@ fn scaling_follows_the_values_and_not_their_type() {
     assert_eq!(load(npy("|u1", "2", &[0, 9])).recipe.scaling, Scaling::Bytes);
     assert_eq!(load(floats("2", &[0.0, 255.0])).recipe.scaling, Scaling::Bytes);
     assert_eq!(load(floats("2", &[-3.5, 0.5])).recipe.scaling, Scaling::None);
-    assert_eq!(load(floats("2", &[1e4, 3e4])).recipe.means(), [2e4]);
+    assert_eq!(load(floats("2", &[1e4, 3e4])).recipe.origins(), [2e4]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_nan_is_reported_filled_or_dropped() {
     assert_refused(read(&file, ""), "row 1, column 0 (counting from 0): the value is missing");
     assert_eq!(numbers(&read(&file, "missing=drop").unwrap()), [1.0, 3.0]);
     let filled = load_all(&file, "missing=fill").unwrap();
-    assert_eq!((filled.training.rows(), filled.recipe.means()), (3, vec![2.0]));
+    assert_eq!((filled.training.rows(), filled.recipe.origins()), (3, vec![2.0]));
 }
 
 #[test]

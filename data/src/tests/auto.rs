@@ -1,7 +1,7 @@
 //! Tables as they come: numbers, gaps, text and ids.
 
 use warpmill::store::Model;
-use warpmill::{Activation, Device, Encoding, Mlp};
+use warpmill::{Activation, Device, Encoding, Features, Mlp};
 
 use super::files::{floats, npy};
 use super::*;
@@ -115,6 +115,29 @@ fn numbers_get_bins_between_their_quantiles() {
     assert_eq!(load_bytes(&table, "", without).unwrap().recipe.inputs(), 2);
     let json = serde_json::to_string(&data.recipe).unwrap().replace("144.0,576.0", "576.0,144.0");
     assert_refused(Recipe::from_json(&json), "damaged");
+}
+
+#[test]
+fn training_and_later_rows_keep_the_digits_that_bins_need() {
+    // Probabilities of which a third are tiny, stand-ins in the first rows, and times.
+    let row = |at: usize| {
+        let small =
+            if at % 3 == 2 { 10f64.powi(-((at / 4) as i32)) } else { 0.3 + at as f64 / 500.0 };
+        let marked = if at < 4 { 999_999_999.0 } else { (at * 7 % 120) as f64 / 100.0 };
+        format!("{small:e},{marked},{}.5", 1_700_000_000 + at * 11 % 120)
+    };
+    let data = load_auto(table("p,q,t", 120, row), "");
+    for at in [5, 50, 92, 119] {
+        let (Features::Floats(trained), ..) = data.training.read_rows(&[at as u32]).unwrap() else {
+            unreachable!()
+        };
+        let later = inputs(&data, "p,q,t", &row(at));
+        assert!(
+            trained.iter().zip(&later).all(|(x, y)| (x - y).abs() < 1e-4),
+            "{trained:?} {later:?}"
+        );
+    }
+    assert_ne!(inputs(&data, "p,q,t", "1e-25,1,17e8"), inputs(&data, "p,q,t", "1e-12,1,17e8"));
 }
 
 #[test]

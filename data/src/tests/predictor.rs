@@ -179,12 +179,12 @@ fn rows_and_labels_stay_together_across_batches() {
         .map(|row| if row % 1000 == 999 { format!("{row}:-") } else { format!("{row}:{row}") });
     assert!(rows.split(' ').eq(wanted));
     let score = report.score.unwrap();
-    assert_eq!((score.rows(), score.rmse()), (32_967, vec![0.0]));
+    assert_eq!((score.rows(), score.metrics().rmse.clone()), (32_967, vec![0.0]));
 
     let pairs: Vec<f32> = (0..33_000).flat_map(|row| [row as f32; 2]).collect();
     let score =
         run(&predictor(&linear(&[1.0])), floats("33000, 2", &pairs), "").unwrap().1.score.unwrap();
-    assert_eq!((score.rows(), score.mae()), (33_000, vec![0.0]));
+    assert_eq!((score.rows(), score.metrics().mae.clone()), (33_000, vec![0.0]));
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn the_figures_and_their_baselines_are_scikit_learns() {
 #[test]
 fn what_is_undefined_is_absent() {
     let one_class = of_classes(2, &[0, 0], &[0.9, 0.1, 0.8, 0.2]);
-    assert_eq!((one_class.accuracy(), one_class.metrics().auc), (Some(1.0), None));
+    assert_eq!((one_class.metrics().accuracy, one_class.metrics().auc), (Some(1.0), None));
     assert_eq!((one_class.baseline().log_loss, one_class.warning()), (Some(0.0), None));
     assert!(as_json(&one_class).get("auc").is_none());
 

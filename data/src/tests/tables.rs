@@ -226,7 +226,7 @@ fn only_the_training_rows_are_standardized_from() {
     let data = load(&folder.path().join("file"), "").unwrap();
     assert_eq!((data.training.rows(), data.validation.map(|set| set.rows())), (16, Some(4)));
     // Each row is one bit of the sum.
-    assert_eq!(((data.recipe.means()[0] * 16.0).round() as u32).count_ones(), 16);
+    assert_eq!(((data.recipe.origins()[0] * 16.0).round() as u32).count_ones(), 16);
 }
 
 #[test]

@@ -39,8 +39,10 @@ pub struct TrainingData {
     /// The training rows of each class, each counted by its weight. Empty if there are no classes.
     pub class_counts: Vec<f64>,
     /// The column or file that the row weights came from.
+    #[doc(hidden)]
     pub weights_name: Option<String>,
     /// Of both sets, as the network sees them.
+    #[doc(hidden)]
     pub checksum: u32,
     /// What was read, and what was decided about it.
     pub notes: Vec<Message>,

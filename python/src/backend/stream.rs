@@ -41,8 +41,11 @@ struct Inner {
     device: Device,
     process: Process,
     /// For another library's stream: its arrays that queued work still uses.
-    pending: Option<Mutex<VecDeque<(warpmill::Event, Vec<Array>)>>>,
+    pending: Option<Mutex<VecDeque<InUse>>>,
 }
+
+/// Arrays, and the event that ends the work on them.
+type InUse = (warpmill::Event, Vec<Array>);
 
 impl Stream {
     pub fn over(stream: warpmill::Stream, device: &Device, is_shared: bool) -> Self {

@@ -97,14 +97,14 @@ fn show_score(score: &Score, recipe: &Recipe) {
         return notice!("no row has a label, so there is no score");
     }
     let (rows, names) = (counted(score.rows(), "labelled row"), recipe.output_names());
-    if let Some(accuracy) = score.accuracy() {
+    if let Some(accuracy) = score.metrics().accuracy {
         let unknown = match score.unknown_class_rows() {
             0 => String::new(),
             count => format!(", {count} of them of a class that the model does not have"),
         };
         notice!("accuracy {} on {rows}{unknown}", six_digits(accuracy));
     }
-    for ((name, rmse), mae) in names.iter().zip(score.rmse()).zip(score.mae()) {
+    for ((name, &rmse), &mae) in names.iter().zip(&score.metrics().rmse).zip(&score.metrics().mae) {
         let of = if names.len() > 1 { format!("{}: ", shortened(name)) } else { String::new() };
         notice!("{of}RMSE {}, MAE {} on {rows}", six_digits(rmse), six_digits(mae));
     }
